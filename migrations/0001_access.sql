@@ -36,12 +36,14 @@ CREATE TABLE tokens (
     name        text NOT NULL,
     kind        text NOT NULL,
     role        text CHECK ((role IS NOT NULL) = (kind = 'api')),
+    labels      jsonb NOT NULL DEFAULT '{}' CHECK (kind = 'join' OR labels = '{}'),
     secret_hash bytea NOT NULL UNIQUE,
     -- Whether it came from the server's environment.
     seeded      boolean NOT NULL DEFAULT false,
     created_by  text NOT NULL,
     created_at  timestamptz NOT NULL,
     expires_at  timestamptz,
+    last_used_at timestamptz,
     -- The row stays, so that a restart cannot seed a revoked token again.
     revoked_at  timestamptz
 );

@@ -54,6 +54,7 @@ pub async fn guard(
         (Access::Join, Some(token)) => {
             let token = tokens::find(&app, token, TokenKind::Join).await?;
             parts.extensions.insert(token.caller());
+            parts.extensions.insert(tokens::JoinLabels(token.labels));
         }
         (Access::Agent, Some(credential)) => {
             let agent = hosts::Agent::authenticate(&app, credential).await?;

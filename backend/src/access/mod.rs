@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use guard::{Access, Caller, guard};
 pub use links::{administrator_link, setup_link};
 pub use sessions::SESSION_COOKIE;
-pub use tokens::seed_tokens;
+pub use tokens::{JoinLabels, seed_tokens};
 
 use crate::app::App;
 use crate::error::Result;

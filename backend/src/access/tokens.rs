@@ -1,9 +1,12 @@
 //! API tokens, for scripts, and join tokens, for agents that have not enrolled yet.
 
+use std::collections::BTreeMap;
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use gpuward_protocol::Timestamp;
+use gpuward_protocol::agent::limits::LABELS_PER_HOST;
 use gpuward_protocol::api::{IssuedToken, NewToken, Page, Role, Token, TokenKind};
 use utoipa_axum::routes;
 
@@ -22,11 +25,17 @@ pub fn routes(routes: &mut Routes) {
         .add(Access::ADMINISTRATOR, routes!(revoke_token));
 }
 
+/// The labels of the join token that a request bears.
+#[derive(Debug, Clone)]
+pub struct JoinLabels(pub BTreeMap<String, String>);
+
 #[derive(sqlx::FromRow)]
 pub struct Presented {
     name: String,
     kind: TokenKind,
     pub role: Option<Role>,
+    #[sqlx(json)]
+    pub labels: BTreeMap<String, String>,
     expires_at: Option<Timestamp>,
     revoked_at: Option<Timestamp>,
 }
@@ -119,6 +128,7 @@ async fn create_token(
 ) -> Result<(StatusCode, Json<IssuedToken>)> {
     let name = new.name.trim();
     check_name("token's name", name)?;
+    check_labels(&new)?;
     if new.expires_at.is_some_and(|expiry| expiry <= app.clock.now()) {
         return Err(Error::invalid("The token's expiry is in the past."));
     }
@@ -129,8 +139,8 @@ async fn create_token(
     };
     let mut work = Work::begin(&app, &caller).await?;
     let token = sqlx::query_as(
-        "INSERT INTO tokens (name, kind, role, secret_hash, created_by, created_at, expires_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING *",
+        "INSERT INTO tokens (name, kind, role, secret_hash, created_by, created_at, expires_at, labels)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8) RETURNING *",
     )
     .bind(name)
     .bind(new.kind)
@@ -139,6 +149,7 @@ async fn create_token(
     .bind(&caller)
     .bind(work.now)
     .bind(new.expires_at)
+    .bind(sqlx::types::Json(&new.labels))
     .fetch_one(work.db())
     .await?;
     let purpose = role.map_or("join", Role::as_str);
@@ -146,6 +157,23 @@ async fn create_token(
     work.commit().await?;
     let agent_command = (new.kind == TokenKind::Join).then(|| agent_command(&app.site, &secret));
     Ok((StatusCode::CREATED, Json(IssuedToken { token, secret, agent_command })))
+}
+
+fn check_labels(new: &NewToken) -> Result<()> {
+    if new.kind == TokenKind::Api && !new.labels.is_empty() {
+        return Err(Error::invalid("Only a join token has labels."));
+    }
+    if new.labels.len() > LABELS_PER_HOST {
+        return Err(Error::invalid(format!("A join token has at most {LABELS_PER_HOST} labels.")));
+    }
+    for (key, value) in &new.labels {
+        check_name("label's key", key)?;
+        check_name("label's value", value)?;
+        if key.contains('=') {
+            return Err(Error::invalid("A label's key cannot hold `=`. Give the key and the value apart."));
+        }
+    }
+    Ok(())
 }
 
 /// The token goes in a variable, since any user of the host can read a process's flags.

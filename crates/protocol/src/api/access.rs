@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -87,9 +89,14 @@ pub struct Token {
     pub name: String,
     pub kind: TokenKind,
     pub role: Option<Role>,
+    /// What a join token gives the hosts that enrol with it.
+    #[cfg_attr(feature = "sqlx", sqlx(json))]
+    pub labels: BTreeMap<String, String>,
     pub created_by: String,
     pub created_at: DateTime<Utc>,
     pub expires_at: Option<DateTime<Utc>>,
+    /// To the minute.
+    pub last_used_at: Option<DateTime<Utc>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -99,6 +106,9 @@ pub struct NewToken {
     pub kind: TokenKind,
     /// For an API token; `viewer` by default.
     pub role: Option<Role>,
+    /// For a join token: labels for the hosts that enrol with it.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
     pub expires_at: Option<DateTime<Utc>>,
 }
 

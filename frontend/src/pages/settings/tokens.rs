@@ -67,6 +67,7 @@ fn form() -> AnyView {
             name: name.get_untracked(),
             kind: TokenKind::Api,
             role: role.get_untracked().parse().ok(),
+            labels: Default::default(),
             expires_at: expiry(clock.now_untracked(), &lifetime.get_untracked()),
         };
         let show = move |issued: IssuedToken| {
