@@ -59,7 +59,7 @@ async fn a_channel_hears_of_warnings_and_worse_from_beginning_to_end() {
     assert_eq!(notice.url, format!("{}/incidents/{}", site.url, notice.data.id));
 
     let listed = site.get("/api/v1/channels").await.body + &site.get("/api/v1/audit").await.body;
-    assert!(!listed.contains("secret-path") && !listed.contains(&receiver.channel.secret));
+    assert!(!listed.contains("secret-path") && !listed.contains(receiver.channel.secret.as_ref().unwrap()));
 }
 
 #[tokio::test]

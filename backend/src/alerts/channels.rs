@@ -42,13 +42,13 @@ async fn create_channel(
 ) -> Result<(StatusCode, Json<CreatedChannel>)> {
     let name = new.name.trim();
     check_name("channel's name", name)?;
-    let url = destination::parse(&new.url)?;
+    let url = destination::parse(new.url.as_deref().unwrap_or_default())?;
     let topics = topics_of(&new)?;
     let signing_key: [u8; 32] = rand::random();
     let mut work = Work::begin(&app, &caller).await?;
     let channel: Channel = sqlx::query_as(
-        "INSERT INTO channels (name, kind, url, destination, signing_key, min_severity, topics)
-         VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING RETURNING *",
+        "INSERT INTO channels (name, kind, url, destination, signing_key, min_severity, topics, classes, labels, remind_minutes)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING RETURNING *",
     )
     .bind(name)
     .bind(new.kind)
@@ -57,13 +57,16 @@ async fn create_channel(
     .bind(signing_key)
     .bind(new.min_severity.unwrap_or(Severity::Warning))
     .bind(topics)
+    .bind(&new.classes)
+    .bind(sqlx::types::Json(&new.labels))
+    .bind(new.remind_minutes)
     .fetch_optional(work.db())
     .await?
     .ok_or_else(|| match new.kind {
-        ChannelKind::Webhook => Error::conflict(format!("There is already a channel called {name}.")),
         ChannelKind::PowerCycle => Error::conflict(format!(
             "There is already a power-cycle channel, or another called {name}. Remove that one first."
         )),
+        _ => Error::conflict(format!("There is already a channel called {name}.")),
     })?;
     work.audit(
         About::Server,
@@ -72,7 +75,10 @@ async fn create_channel(
     )
     .await?;
     work.commit().await?;
-    Ok((StatusCode::CREATED, Json(CreatedChannel { channel, secret: webhook::secret_of(&signing_key) })))
+    Ok((
+        StatusCode::CREATED,
+        Json(CreatedChannel { channel, secret: Some(webhook::secret_of(&signing_key)) }),
+    ))
 }
 
 fn topics_of(new: &NewChannel) -> Result<Vec<Topic>> {
@@ -85,9 +91,7 @@ fn topics_of(new: &NewChannel) -> Result<Vec<Topic>> {
             Ok(Topic::ALL.iter().copied().filter(|topic| topics.contains(topic)).collect())
         }
         (ChannelKind::PowerCycle, None | Some([])) => Ok(Vec::new()),
-        (ChannelKind::PowerCycle, Some(_)) => {
-            Err(Error::invalid("A power-cycle channel hears of nothing else. Leave `topics` out."))
-        }
+        (_, _) => Err(Error::invalid("A power-cycle channel hears of nothing else. Leave `topics` out.")),
     }
 }
 

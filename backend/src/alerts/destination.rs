@@ -4,14 +4,48 @@
 //! not: that is where clouds serve a machine's credentials.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::{Client, ClientBuilder, redirect};
 use url::{Host, Url};
 
 use crate::error::{Error, Result};
 
 /// Amazon's metadata service, which over IPv6 is not link-local.
 const AMAZON_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
+
+pub const TIMEOUT: Duration = Duration::from_secs(15);
+
+/// HTTP clients that follow no redirect, and refuse a name that resolves to a forbidden address.
+#[derive(Clone)]
+pub struct Clients {
+    /// Honours the usual proxy variables.
+    remote: Client,
+    local: Client,
+}
+
+impl Clients {
+    pub fn new() -> reqwest::Result<Self> {
+        let builder = || {
+            Client::builder()
+                .user_agent(concat!("gpuward/", env!("CARGO_PKG_VERSION")))
+                .redirect(redirect::Policy::none())
+                .dns_resolver(Resolver)
+                .timeout(TIMEOUT)
+        };
+        // A machine with no root certificates can still send to plain HTTP.
+        let build = |builder: &dyn Fn() -> ClientBuilder| {
+            builder().build().or_else(|_| builder().tls_certs_only([]).build())
+        };
+        Ok(Self { remote: build(&builder)?, local: build(&|| builder().no_proxy())? })
+    }
+
+    /// The one for a URL that has passed [`parse`].
+    pub fn to(&self, url: &Url) -> &Client {
+        if is_loopback(url) { &self.local } else { &self.remote }
+    }
+}
 
 pub fn parse(text: &str) -> Result<Url> {
     let url =

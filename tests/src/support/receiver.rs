@@ -53,7 +53,7 @@ impl Receiver {
 
     /// The id and the body of each request so far. All have been verified.
     pub fn bodies<T: DeserializeOwned>(&self) -> Vec<(String, T)> {
-        let verifier = Webhook::new(&self.channel.secret).unwrap();
+        let verifier = Webhook::new(self.channel.secret.as_ref().unwrap()).unwrap();
         let inbox = self.inbox.lock().unwrap();
         let verified = inbox.requests.iter().map(|(headers, body)| {
             let header = |name: &str| headers[name].to_str().unwrap();

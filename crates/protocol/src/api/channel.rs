@@ -5,14 +5,29 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Hold, Incident};
-use crate::{IncidentId, RepairId, Severity};
+use crate::{Class, IncidentId, RepairId, Severity};
 
 named_enum! {
+    #[derive(Default)]
     pub enum ChannelKind {
         /// A JSON `POST`, signed as Standard Webhooks specifies.
+        #[default]
         Webhook = "webhook",
+        Slack = "slack",
+        Discord = "discord",
+        /// A Microsoft Teams workflow.
+        Teams = "teams",
+        PagerDuty = "pagerduty",
+        Alertmanager = "alertmanager",
         /// A webhook that gets requests to cycle a host's power, and nothing else. A site has at most one.
         PowerCycle = "power-cycle",
+    }
+}
+
+impl ChannelKind {
+    /// Whether its requests are signed, so that it has a signing secret.
+    pub const fn is_signed(self) -> bool {
+        matches!(self, Self::Webhook | Self::PowerCycle)
     }
 }
 
@@ -27,16 +42,32 @@ named_enum! {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+/// A channel's settings. When it is changed, a secret that is left out is kept, and a filter takes its default.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewChannel {
     pub name: String,
     pub kind: ChannelKind,
-    pub url: String,
+    /// Only PagerDuty has a default.
+    pub url: Option<String>,
+    /// The URLs of the other instances of an Alertmanager cluster. They are replaced together with `url`.
+    #[serde(default)]
+    pub peers: Vec<String>,
+    /// PagerDuty's integration key.
+    pub routing_key: Option<String>,
     /// `incidents` and `attention` by default.
     pub topics: Option<Vec<Topic>>,
     /// The mildest incident that it hears of; `warning` by default.
     pub min_severity: Option<Severity>,
+    /// The classes of incident that it hears of. With none, it hears of all.
+    #[serde(default)]
+    pub classes: Vec<Class>,
+    /// It hears only of hosts that have all of these.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// How often it is reminded of an incident that is still open; never by default.
+    #[schema(minimum = 1, maximum = 10080)]
+    pub remind_minutes: Option<i32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -45,20 +76,41 @@ pub struct Channel {
     pub id: i64,
     pub name: String,
     pub kind: ChannelKind,
-    /// The URL's scheme, host and port. Its path is often a secret, and is not shown again.
+    /// The scheme, host and port of each URL. The rest is often a secret, and is not shown again.
     pub destination: String,
     pub topics: Vec<Topic>,
     pub min_severity: Severity,
+    pub classes: Vec<Class>,
+    #[cfg_attr(feature = "sqlx", sqlx(json))]
+    pub labels: BTreeMap<String, String>,
+    pub remind_minutes: Option<i32>,
     /// Why nothing more is sent, as after a 410 from the receiver.
     pub disabled_reason: Option<String>,
+    /// What went wrong with the latest request, if anything did.
+    pub last_error: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct CreatedChannel {
     #[serde(flatten)]
     pub channel: Channel,
-    /// The signing secret, shown this once.
-    pub secret: String,
+    /// The signing secret, shown this once. Null for a kind that is not signed.
+    pub secret: Option<String>,
+}
+
+/// What came of a test message.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ChannelTest {
+    /// Whether the receiver accepted it; for a cluster, every instance.
+    pub delivered: bool,
+    /// The receiver's status and the start of its body, or why there was none.
+    pub answer: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Retried {
+    /// How many notices are due again.
+    pub deliveries: i64,
 }
 
 named_enum! {
@@ -66,9 +118,11 @@ named_enum! {
         Opened = "incident.opened",
         /// It became more severe after this channel was told of it.
         Escalated = "incident.escalated",
-        /// Its silence ended before it did.
+        /// A reminder, or its silence ended before it did.
         StillOpen = "incident.still_open",
         Resolved = "incident.resolved",
+        /// What has become of a storm's incidents since the last notice of it.
+        Digest = "incident.digest",
         HoldPlaced = "hold.placed",
         HoldReleased = "hold.released",
         /// A repair cannot go on by itself, as when jobs outlast its deadline or no harsher one is left.
@@ -77,19 +131,22 @@ named_enum! {
         PowerCycle = "host.power_cycle",
         RolloutStopped = "rollout.stopped",
         BreakerTripped = "breaker.tripped",
+        Test = "channel.test",
     }
 }
 
 impl NoticeKind {
-    /// `None` for a power cycle, which no ordinary channel can ask for.
+    /// `None` for a power cycle or a test, which no channel can ask for.
     pub const fn topic(self) -> Option<Topic> {
         match self {
-            Self::Opened | Self::Escalated | Self::StillOpen | Self::Resolved => Some(Topic::Incidents),
+            Self::Opened | Self::Escalated | Self::StillOpen | Self::Resolved | Self::Digest => {
+                Some(Topic::Incidents)
+            }
             Self::HoldPlaced | Self::HoldReleased => Some(Topic::Holds),
             Self::PersonNeeded | Self::HostNotBack | Self::RolloutStopped | Self::BreakerTripped => {
                 Some(Topic::Attention)
             }
-            Self::PowerCycle => None,
+            Self::PowerCycle | Self::Test => None,
         }
     }
 }
@@ -103,6 +160,27 @@ pub struct Notice {
     pub data: Incident,
     /// The incident's page.
     pub url: String,
+    /// The labels of its host.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// Only in `incident.digest`, whose `data` is the storm's parent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Digest>,
+}
+
+/// A storm's incidents, told together.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Digest {
+    pub since: DateTime<Utc>,
+    /// How many have opened since then.
+    pub opened: u32,
+    /// How many have been resolved since then.
+    pub resolved: u32,
+    /// How many are open now.
+    pub open: u32,
+    pub hosts: u32,
+    /// At most 20 of them, one a line.
+    pub lines: Vec<String>,
 }
 
 /// The body of a `hold.*` or `host.*` webhook.
@@ -132,7 +210,7 @@ pub struct HostNews {
     pub expires_at: Option<DateTime<Utc>>,
 }
 
-/// The body of a `rollout.*` or `breaker.*` webhook.
+/// The body of a `rollout.*`, `breaker.*` or `channel.test` webhook.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FleetNotice {
     #[serde(rename = "type")]
@@ -152,7 +230,7 @@ named_enum! {
     pub enum DeliveryState {
         Pending = "pending",
         Delivered = "delivered",
-        /// Every attempt failed.
+        /// Every attempt failed, or the receiver refused it for good.
         Abandoned = "abandoned",
         /// A power cycle that expired or was no longer needed.
         Withdrawn = "withdrawn",

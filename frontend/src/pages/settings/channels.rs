@@ -138,9 +138,10 @@ fn webhook_form() -> AnyView {
         let body = NewChannel {
             name: name.get_untracked(),
             kind: ChannelKind::Webhook,
-            url: url.get_untracked(),
+            url: Some(url.get_untracked()),
             min_severity: least.get_untracked().parse().ok(),
             topics: Some(topics),
+            ..NewChannel::default()
         };
         add(body, operation, secret, [name, url]);
     };
@@ -162,8 +163,14 @@ fn power_cycle_form(exists: impl Fn() -> bool + Send + Sync + 'static) -> AnyVie
     let (operation, secret) = (Operation::new(), RwSignal::new(None));
     let submit = move || {
         let (kind, min_severity, topics) = (ChannelKind::PowerCycle, None, None);
-        let body =
-            NewChannel { name: name.get_untracked(), kind, url: url.get_untracked(), min_severity, topics };
+        let body = NewChannel {
+            name: name.get_untracked(),
+            kind,
+            url: Some(url.get_untracked()),
+            min_severity,
+            topics,
+            ..NewChannel::default()
+        };
         add(body, operation, secret, [name, url]);
     };
     let form = move || {
@@ -184,7 +191,7 @@ fn add(
     fields: [RwSignal<String>; 2],
 ) {
     let show = move |created: CreatedChannel| {
-        secret.set(Some(created.secret));
+        secret.set(created.secret);
         fields.iter().for_each(|field| field.set(String::new()));
     };
     operation.run_then(|client| client.post("/channels".to_owned(), body), show);
