@@ -15,6 +15,7 @@ pub mod job;
 pub mod kernel;
 pub mod kubernetes;
 pub mod offenders;
+pub mod rules;
 pub mod sharing;
 pub mod survey;
 #[cfg(test)]

@@ -93,5 +93,7 @@ named_enum! {
         ContainerLostGpu = "container-lost-gpu",
         ContainerRuntimeMissing = "container-runtime-missing",
         K8sGpuUnschedulable = "k8s-gpu-unschedulable",
+        Threshold = "threshold",
+        IdleHolder = "idle-holder",
     }
 }

@@ -91,7 +91,7 @@ impl HostView<'_> {
     }
 
     /// "GPU 3", "GPUs 0 and 1", "the GPU at 0000:3b:00" or "8 GPUs".
-    pub(super) fn name(&self, slots: &[PciAddress]) -> String {
+    pub(crate) fn name(&self, slots: &[PciAddress]) -> String {
         let indexes: Option<Vec<_>> = slots.iter().map(|&pci| Some(self.index(pci)?.to_string())).collect();
         match (slots, indexes) {
             ([], _) => "a GPU".to_owned(),
@@ -102,7 +102,7 @@ impl HostView<'_> {
         }
     }
 
-    pub(super) fn processes(&self, pci: PciAddress) -> &[Process] {
+    pub(crate) fn processes(&self, pci: PciAddress) -> &[Process] {
         self.status.slot(pci).and_then(|slot| slot.processes.as_deref()).unwrap_or_default()
     }
 }

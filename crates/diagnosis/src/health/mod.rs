@@ -29,7 +29,7 @@ mod suspicion;
 #[cfg(test)]
 mod tests;
 mod verdict;
-mod victims;
+pub(crate) mod victims;
 mod wording;
 
 pub use assess::assess;

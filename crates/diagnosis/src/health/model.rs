@@ -97,6 +97,11 @@ pub struct Case {
 }
 
 impl Case {
+    /// Whether the health rules opened it, and not an operator's rule or a reading of Kubernetes.
+    pub fn is_diagnosed(&self) -> bool {
+        !self.notes.signals.is_empty()
+    }
+
     /// Whether it rests only on readings that `earlier` had too, and on no new event.
     pub fn only_repeats(&self, earlier: &Self) -> bool {
         let is_known = |signal: &Signal| earlier.notes.signals.iter().any(|known| known.is_same(signal));

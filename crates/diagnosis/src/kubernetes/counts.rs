@@ -27,7 +27,7 @@ const MOST_TAINTS: usize = 32;
 #[derive(Debug, Clone)]
 pub struct Assessed {
     pub node: Node,
-    host: Option<Host>,
+    pub(super) host: Option<Host>,
     pub(super) fault: Option<Fault>,
 }
 

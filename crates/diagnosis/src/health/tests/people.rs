@@ -16,7 +16,7 @@ fn faults(gpu: u8, user: &str) -> [Step; 3] {
 #[test]
 fn the_victims_of_a_lost_gpu_are_remembered_and_named_by_their_jobs() {
     let workload =
-        Workload { pod: Some("ml/train-0".into()), container: Some("3f2a".into()), slurm_job: None };
+        Workload { pod: Some("ml/train-0".into()), container: Some("3f2a".into()), ..Workload::default() };
     let pod = Process { workload, ..process(9, "root") };
     let job = |pid| in_slurm_job("4411", process(pid, "user07"));
     let steps = [
