@@ -6,52 +6,79 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use chrono::TimeDelta;
-use gpuward_protocol::api::{Change, DeliveryState};
-use gpuward_protocol::{HostId, IncidentId, Timestamp};
+use gpuward_protocol::Timestamp;
+use gpuward_protocol::api::{Change, ChannelKind};
+use sqlx::PgConnection;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use super::webhook::{self, Message, Outcome, Sender};
-use super::{muted, power};
+use super::attempt::{self, Claimed};
+use super::destination::Clients;
+use super::endpoint::{Endpoint, LEASE};
+use super::reply::Verdict;
+use super::sender::Sender;
+use super::services::alertmanager::REFRESH_EVERY;
+use super::{deliveries, muted, power};
 use crate::app::App;
 use crate::error::Result;
-use crate::work::{About, SERVER, Work};
+use crate::work::{SERVER, Work};
 use crate::worker::Worker;
 
-/// The seconds between attempts, which add up to about a day and a half.
-const RETRY_GAPS: [i64; 14] = [1, 3, 10, 20, 60, 120, 300, 900, 1800, 3600, 7200, 18_000, 36_000, 54_000];
-/// A receiver may ask for a longer gap, up to this.
-const LONGEST_GAP: TimeDelta = TimeDelta::hours(24);
-/// A claim outlasts any attempt. If its server dies, another tries when it runs out.
-const LEASE: Duration = webhook::TIMEOUT.saturating_add(Duration::from_secs(5));
 /// Each channel has its own allowance, so a slow receiver delays no other.
 const IN_FLIGHT_PER_CHANNEL: usize = 4;
 
-#[derive(sqlx::FromRow)]
-struct Claimed {
-    id: i64,
-    channel_id: i64,
-    channel: String,
-    host_id: Option<HostId>,
-    incident_id: Option<IncidentId>,
-    expires_at: Option<Timestamp>,
-    kind: String,
-    attempts: i32,
-    #[sqlx(flatten)]
-    message: Message,
+enum Errand {
+    Deliver(Claimed),
+    /// Tells Alertmanager again what it has been told.
+    Refresh,
 }
 
 pub struct Courier {
-    sender: Sender,
+    clients: Clients,
     attempts: JoinSet<()>,
     /// Each attempt in flight holds a strong reference to its channel's entry.
     in_flight: HashMap<i64, Weak<()>>,
+    next_pruning: Timestamp,
 }
 
 impl Courier {
     pub fn new() -> anyhow::Result<Self> {
-        Ok(Self { sender: Sender::new()?, attempts: JoinSet::new(), in_flight: HashMap::new() })
+        Ok(Self {
+            clients: Clients::new()?,
+            attempts: JoinSet::new(),
+            in_flight: HashMap::new(),
+            next_pruning: Timestamp::UNIX_EPOCH,
+        })
+    }
+
+    async fn serve(&mut self, app: &App, channel: i64) -> Result<()> {
+        let busy = self.in_flight.get(&channel).map_or(0, Weak::strong_count);
+        let Some((endpoint, errands)) =
+            claim(app, channel, IN_FLIGHT_PER_CHANNEL.saturating_sub(busy)).await?
+        else {
+            return Ok(());
+        };
+        for errand in errands {
+            let entry = self.in_flight.entry(channel).or_default();
+            let slot = entry.upgrade().unwrap_or_default();
+            *entry = Arc::downgrade(&slot);
+            let (app, clients, endpoint) = (app.clone(), self.clients.clone(), endpoint.clone());
+            self.attempts.spawn(async move {
+                if let Err(error) =
+                    run(Sender { app: &app, clients: &clients, endpoint: &endpoint }, errand).await
+                {
+                    let channel = &endpoint.name;
+                    tracing::warn!(
+                        "cannot record an attempt to notify {channel}, so it will be repeated: {error}"
+                    );
+                }
+                drop(slot);
+                tokio::time::sleep(endpoint.rules().gap.unwrap_or_default().to_std().unwrap_or_default())
+                    .await;
+                app.signals.outbox.notify_one();
+            });
+        }
+        Ok(())
     }
 }
 
@@ -68,132 +95,84 @@ impl Worker for Courier {
         self.in_flight.retain(|_, attempts| attempts.strong_count() > 0);
         power::withdraw_lapsed(app).await?;
         muted::tell_overdue(app).await?;
-        let busy =
-            self.in_flight.iter().map(|(&channel, attempts)| (channel, attempts.strong_count() as i64));
-        for delivery in claim(app, busy.collect()).await? {
-            let entry = self.in_flight.entry(delivery.channel_id).or_default();
-            let slot = entry.upgrade().unwrap_or_default();
-            *entry = Arc::downgrade(&slot);
-            let (app, sender) = (app.clone(), self.sender.clone());
-            self.attempts.spawn(async move {
-                let outcome = sender.send(&delivery.message, app.clock.now()).await;
-                if let Err(error) = record(&app, &delivery, outcome).await {
-                    tracing::warn!(
-                        "cannot record an attempt to notify {}, so it will be repeated: {error}",
-                        delivery.channel
-                    );
-                }
-                drop(slot);
-                app.signals.outbox.notify_one();
-            });
+        for channel in channels_with_work(app).await? {
+            self.serve(app, channel).await?;
+        }
+        if app.clock.now() >= self.next_pruning {
+            self.next_pruning = deliveries::prune(app).await?;
         }
         Ok(())
     }
 }
 
-/// Leases the deliveries that are due, as far as each channel's allowance goes.
-///
-/// One that expires is leased until then, so that no other server repeats it if this one dies.
-async fn claim(app: &App, (busy_channels, in_flight): (Vec<i64>, Vec<i64>)) -> Result<Vec<Claimed>> {
+async fn channels_with_work(app: &App) -> Result<Vec<i64>> {
     let now = app.clock.now();
+    let channels = sqlx::query_scalar(
+        "SELECT id FROM channels WHERE ready_at <= $1 AND (
+             EXISTS (SELECT FROM deliveries
+                     WHERE channel_id = channels.id AND state = 'pending' AND next_attempt_at <= $1)
+             OR refreshed_at <= $2 AND EXISTS (SELECT FROM alertmanager_alerts WHERE channel_id = channels.id))",
+    );
+    Ok(channels.bind(now).bind(now - REFRESH_EVERY).fetch_all(&app.pool).await?)
+}
+
+/// Takes the channel's turn, with as much of its work as `room` and its service allow.
+async fn claim(app: &App, channel: i64, room: usize) -> Result<Option<(Endpoint, Vec<Errand>)>> {
+    let mut db = app.pool.begin().await?;
+    let now = app.clock.now();
+    let Some(mut endpoint) = Endpoint::if_ready(&mut db, channel, now).await? else { return Ok(None) };
+    let errands =
+        if endpoint.kind == ChannelKind::Alertmanager && endpoint.refreshed_at <= now - REFRESH_EVERY {
+            let refreshing = sqlx::query("UPDATE channels SET refreshed_at = $2 WHERE id = $1");
+            refreshing.bind(channel).bind(now).execute(&mut *db).await?;
+            vec![Errand::Refresh]
+        } else {
+            let room = if endpoint.rules().gap.is_some() { room.min(1) } else { room };
+            lease(&mut db, channel, now, room).await?.into_iter().map(Errand::Deliver).collect()
+        };
+    if errands.is_empty() {
+        return Ok(None);
+    }
+    endpoint.begin_turn(&mut db, now).await?;
+    db.commit().await?;
+    Ok(Some((endpoint, errands)))
+}
+
+/// One that expires is leased until then, so that no other server repeats it if this one dies.
+async fn lease(db: &mut PgConnection, channel: i64, now: Timestamp, limit: usize) -> Result<Vec<Claimed>> {
     let claimed = sqlx::query_as(
-        "UPDATE deliveries SET next_attempt_at = greatest($2, expires_at), attempts = attempts + 1
-         FROM channels
-         LEFT JOIN unnest($4, $5) AS busy (channel_id, in_flight) ON busy.channel_id = channels.id,
-         LATERAL (
+        "WITH due AS MATERIALIZED (
              SELECT id FROM deliveries due
-             WHERE channel_id = channels.id AND state = 'pending' AND next_attempt_at <= $1
-               AND (expires_at IS NULL OR expires_at > $1)
+             WHERE channel_id = $1 AND state = 'pending' AND next_attempt_at <= $2
+               AND (expires_at IS NULL OR expires_at > $2)
                AND NOT EXISTS (
                    SELECT FROM deliveries earlier
-                   WHERE earlier.channel_id = due.channel_id AND coalesce(earlier.host_id, 0) = coalesce(due.host_id, 0)
+                   WHERE earlier.channel_id = $1 AND coalesce(earlier.host_id, 0) = coalesce(due.host_id, 0)
                      AND earlier.id < due.id AND earlier.state = 'pending')
-             ORDER BY next_attempt_at, id LIMIT greatest($3 - coalesce(in_flight, 0), 0)
-             FOR UPDATE SKIP LOCKED
-         ) due
-         WHERE deliveries.id = due.id
-         RETURNING deliveries.*, channels.name AS channel, url, signing_key",
-    )
-    .bind(now)
-    .bind(now + LEASE)
-    .bind(IN_FLIGHT_PER_CHANNEL as i64)
-    .bind(busy_channels)
-    .bind(in_flight);
-    Ok(claimed.fetch_all(&app.pool).await?)
+             ORDER BY next_attempt_at, id LIMIT $4
+             FOR UPDATE SKIP LOCKED)
+         UPDATE deliveries SET next_attempt_at = greatest($3, expires_at), attempts = attempts + 1, is_claimed = true
+         FROM due WHERE deliveries.id = due.id RETURNING deliveries.*",
+    );
+    Ok(claimed.bind(channel).bind(now).bind(now + LEASE).bind(limit as i64).fetch_all(db).await?)
 }
 
-async fn record(app: &App, delivery: &Claimed, outcome: Outcome) -> Result<()> {
-    let mut work = Work::begin(app, SERVER).await?;
-    let Claimed { channel, kind, .. } = delivery;
-    let (state, error, next_attempt_at) = match outcome {
-        Outcome::Delivered => (DeliveryState::Delivered, None, None),
-        Outcome::Gone => {
-            let reason = "The receiver answered 410 Gone.";
-            disable(&mut work, delivery, reason).await?;
-            (DeliveryState::Abandoned, Some(reason.to_owned()), None)
+async fn run(sender: Sender<'_>, errand: Errand) -> Result<()> {
+    let Sender { app, endpoint, .. } = sender;
+    match errand {
+        Errand::Deliver(delivery) => {
+            let reply = sender.send(&delivery.letter).await;
+            attempt::record(app, endpoint, &delivery, reply).await
         }
-        Outcome::Failed { cause, may_have_acted: true, .. } if delivery.expires_at.is_some() => {
-            (DeliveryState::Abandoned, Some(cause), None)
+        Errand::Refresh => {
+            let reply = sender.refresh().await;
+            let mut work = Work::begin(app, SERVER).await?;
+            let now = work.now;
+            endpoint.end_turn(work.db(), now, &reply).await?;
+            if reply.verdict != Verdict::Accepted {
+                work.changed(Change::Incidents);
+            }
+            work.commit().await
         }
-        Outcome::Failed { cause, retry_after, .. } => match retry_gap(delivery.attempts, retry_after) {
-            Some(gap) => (DeliveryState::Pending, Some(cause), Some(work.now + gap)),
-            None => (DeliveryState::Abandoned, Some(cause), None),
-        },
-    };
-    sqlx::query("UPDATE deliveries SET state = $2, last_error = $3, next_attempt_at = $4 WHERE id = $1 AND (state = 'pending' OR $4 IS NULL)")
-        .bind(delivery.id)
-        .bind(state)
-        .bind(&error)
-        .bind(next_attempt_at)
-        .execute(work.db())
-        .await?;
-    let summary = match (state, error) {
-        (DeliveryState::Abandoned, Some(cause)) => {
-            Some(format!("Gave up sending {kind} to {channel}: {cause}"))
-        }
-        (DeliveryState::Pending, Some(cause)) if delivery.attempts == 1 => {
-            Some(format!("Could not send {kind} to {channel}, and will try again: {cause}"))
-        }
-        (DeliveryState::Delivered, _) => Some(format!("Sent {kind} to {channel}")),
-        _ => None,
-    };
-    if let Some(summary) = summary {
-        work.audit(about(delivery.host_id, delivery.incident_id), &format!("notice.{state}"), &summary)
-            .await?;
-        work.changed(Change::Incidents);
     }
-    work.commit().await
-}
-
-pub(super) fn about(host: Option<HostId>, incident: Option<IncidentId>) -> About {
-    match (host, incident) {
-        (host, Some(incident)) => About::incident(host, incident),
-        (Some(host), None) => About::Host(host),
-        (None, None) => About::Server,
-    }
-}
-
-/// The wait after the given number of failed attempts, or `None` if that was the last.
-fn retry_gap(attempts: i32, asked_for: Option<TimeDelta>) -> Option<TimeDelta> {
-    let seconds = RETRY_GAPS.get(usize::try_from(attempts - 1).ok()?)?;
-    let jittered = TimeDelta::milliseconds(seconds * rand::random_range(900..=1100));
-    Some(jittered.max(asked_for.unwrap_or_default().min(LONGEST_GAP)))
-}
-
-async fn disable(work: &mut Work, delivery: &Claimed, reason: &str) -> Result<()> {
-    sqlx::query(
-        "WITH disabled AS (UPDATE channels SET disabled_reason = $2 WHERE id = $1)
-         UPDATE deliveries SET state = 'abandoned', last_error = $2, next_attempt_at = NULL
-         WHERE channel_id = $1 AND state = 'pending'",
-    )
-    .bind(delivery.channel_id)
-    .bind(reason)
-    .execute(work.db())
-    .await?;
-    work.audit(
-        About::Server,
-        "channel.disabled",
-        &format!("Disabled the channel {}: {reason}", delivery.channel),
-    )
-    .await
 }

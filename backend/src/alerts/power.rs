@@ -5,7 +5,7 @@ use gpuward_protocol::api::{Change, ChannelKind, NoticeKind};
 use gpuward_protocol::{HostId, IncidentId, RepairId};
 use sqlx::PgConnection;
 
-use super::courier::about;
+use super::attempt::about;
 use super::outbox::{self, Envelope};
 use crate::app::App;
 use crate::error::{Error, Result};
