@@ -1,4 +1,4 @@
-//! The local socket through which `pause`, `resume` and `epilog` reach a running agent: one line of JSON each way.
+//! The local socket through which the other commands reach a running agent: one line of JSON each way.
 
 use std::convert::Infallible;
 use std::fs::{self, File, Permissions};
@@ -58,6 +58,9 @@ enum Request {
     Resume,
     /// Is answered with addresses, separated by spaces.
     HungGpus,
+    /// These two are answered with `true` or `false`.
+    IsAccepted,
+    IsRepairing,
 }
 
 /// What to tell the person, either way.
@@ -75,6 +78,15 @@ pub async fn resume(options: ResumeOptions) -> anyhow::Result<()> {
 pub(crate) async fn hung_gpus(state_dir: &Path) -> anyhow::Result<Vec<PciAddress>> {
     let answer = exchange(state_dir, &Request::HungGpus).await?;
     Ok(answer.split(' ').filter_map(|address| address.parse().ok()).collect())
+}
+
+/// Whether the server took the running agent's last report.
+pub(crate) async fn is_accepted(state_dir: &Path) -> anyhow::Result<bool> {
+    Ok(exchange(state_dir, &Request::IsAccepted).await?.parse()?)
+}
+
+pub(crate) async fn is_repairing(state_dir: &Path) -> anyhow::Result<bool> {
+    Ok(exchange(state_dir, &Request::IsRepairing).await?.parse()?)
 }
 
 async fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<()> {
@@ -159,6 +171,8 @@ async fn answer(mut stream: UnixStream, supervisor: &Supervisor) -> io::Result<(
         Ok(Request::HungGpus) => {
             Ok(supervisor.hung_gpus().iter().map(ToString::to_string).collect::<Vec<_>>().join(" "))
         }
+        Ok(Request::IsAccepted) => Ok(supervisor.is_accepted().to_string()),
+        Ok(Request::IsRepairing) => Ok(supervisor.is_repairing().to_string()),
         Err(error) => Err(format!("the agent does not understand this request: {error}")),
     };
     write_line(&mut stream, &reply).await

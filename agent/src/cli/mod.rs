@@ -1,6 +1,6 @@
 //! The `gpuward-agent` command line.
 
-mod control;
+pub(crate) mod control;
 mod roles;
 pub mod run;
 
@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 
 pub(crate) use self::control::hung_gpus;
 pub use self::roles::child_role;
-use crate::{doctor, epilog, explain, probe, stalls, watch};
+use crate::{doctor, epilog, explain, install, probe, stalls, watch};
 
 pub(crate) const DEFAULT_STATE_DIR: &str = "/var/lib/gpuward-agent";
 
@@ -35,6 +35,14 @@ struct Cli {
 enum Command {
     /// Enrol with a server, and report to it until stopped
     Run(Box<run::Options>),
+    /// Install this program as a systemd service, or change its settings, and wait until the server accepts it
+    Install(Box<install::Options>),
+    /// Replace the installed agent with the server's, with no join token
+    Upgrade(install::Host),
+    /// Restart the service, once no repair is under way
+    Restart(install::Host),
+    /// Stop the service and remove it
+    Uninstall(install::UninstallOptions),
     /// Make the running agent let go of the driver for a time, as for an upgrade or a reset by hand
     Pause(control::PauseOptions),
     /// End a pause early
@@ -65,6 +73,10 @@ pub fn main() -> ExitCode {
     logger.with_writer(std::io::stderr).log_internal_errors(false).init();
     let result = match cli.command {
         Command::Run(options) => block_on(run_until_signalled(*options)),
+        Command::Install(options) => block_on(install::install(*options)),
+        Command::Upgrade(host) => block_on(install::upgrade(host)),
+        Command::Restart(host) => block_on(install::restart(host)),
+        Command::Uninstall(options) => block_on(install::uninstall(options)),
         Command::Pause(options) => block_on(control::pause(options)),
         Command::Resume(options) => block_on(control::resume(options)),
         Command::Doctor(options) => return doctor::run(options),

@@ -3,14 +3,16 @@
 use std::error::Error;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use async_trait::async_trait;
 use gpuward_protocol::agent::{
-    ACTIONS_PATH, ActionPoll, ENROL_PATH, Enrolled, Enrolment, REPORT_PATH, Receipt, Report, limits,
+    ACTIONS_PATH, ActionPoll, CHECKSUM_HEADER, ENROL_PATH, Enrolled, Enrolment, REPORT_PATH, Receipt, Report,
+    UPGRADE_PATH, limits,
 };
 use gpuward_protocol::api::{Problem, ProblemCode};
-use reqwest::{RequestBuilder, StatusCode, header, redirect};
+use reqwest::{RequestBuilder, Response, StatusCode, header, redirect};
 use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
 
 use super::{Address, Failure, Offer, Uplink, tls};
 use crate::text::clip;
@@ -19,6 +21,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// Far more than any answer of the server's, and little enough that a wrong one cannot fill memory.
 const ANSWER_BYTES: usize = 256 << 10;
+const PROGRAM_BYTES: usize = 256 << 20;
+const PROGRAM_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 /// Clones share their connections.
 #[derive(Debug, Clone)]
@@ -44,9 +48,24 @@ impl Client {
         Ok(Self { address: address.clone(), http: builder.build().context("cannot set up HTTP")? })
     }
 
-    /// Gives the body of a successful answer.
+    /// The server's agent for this host's architecture, with its checksum checked.
+    pub(crate) async fn program(&self, credential: &str) -> anyhow::Result<Vec<u8>> {
+        let url = self.address.url(&format!("{UPGRADE_PATH}/{}", std::env::consts::ARCH));
+        let request = self.http.get(url).bearer_auth(credential).timeout(PROGRAM_TIMEOUT);
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let stated = response.headers().get(CHECKSUM_HEADER).cloned();
+        let (_, program) = self.receive(response, PROGRAM_BYTES).await?;
+        let is_whole = stated.ok_or_else(|| self.stranger())? == hex::encode(Sha256::digest(&program));
+        ensure!(is_whole, "the agent was damaged on its way here: its checksum is wrong");
+        Ok(program)
+    }
+
     async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Vec<u8>), Failure> {
-        let mut response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        self.receive(request.send().await.map_err(|error| self.unreachable(&error))?, ANSWER_BYTES).await
+    }
+
+    /// Gives the body of a successful answer.
+    async fn receive(&self, mut response: Response, limit: usize) -> Result<(StatusCode, Vec<u8>), Failure> {
         let status = response.status();
         if let Some(target) = response.headers().get(header::LOCATION).filter(|_| status.is_redirection()) {
             let target = clip(&String::from_utf8_lossy(target.as_bytes()), limits::NAME_BYTES);
@@ -57,7 +76,7 @@ impl Client {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unreachable(&error))? {
             body.extend_from_slice(&chunk);
-            if body.len() > ANSWER_BYTES {
+            if body.len() > limit {
                 break;
             }
         }

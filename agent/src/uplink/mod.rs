@@ -1,4 +1,4 @@
-//! The agent's three requests to the server.
+//! The agent's requests to the server.
 
 mod address;
 mod client;
@@ -12,6 +12,7 @@ use gpuward_protocol::agent::{Action, ActionPoll, Enrolled, Enrolment, Receipt, 
 use gpuward_protocol::api::ProblemCode;
 use serde::Deserialize;
 
+pub(crate) use self::address::parse_url;
 pub use self::address::{Address, Pin};
 pub use self::client::Client;
 

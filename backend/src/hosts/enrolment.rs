@@ -9,9 +9,9 @@ use gpuward_protocol::{BootId, HostId, Timestamp};
 use utoipa_axum::routes;
 use uuid::Uuid;
 
-use super::HostRecord;
 use super::claims::{self, NewClaim};
-use crate::access::{Access, Caller};
+use super::{HostRecord, labels};
+use crate::access::{Access, Caller, JoinLabels};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Body, Routes};
@@ -63,6 +63,7 @@ pub fn revoked() -> Error {
 async fn enrol(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
+    Extension(JoinLabels(mut labels)): Extension<JoinLabels>,
     Body(enrolment): Body<Enrolment>,
 ) -> Result<Json<Enrolled>> {
     check_host_name(&enrolment.name)?;
@@ -71,6 +72,14 @@ async fn enrol(
     }
     let credential = secret::hash(&enrolment.credential);
     let mut work = Work::begin(&app, &caller).await?;
+    // Running the installer again must not undo what people have set since.
+    let set: Option<Vec<String>> = sqlx::query_scalar(
+        "SELECT array(SELECT jsonb_object_keys(label_overrides)) FROM hosts WHERE credential_hash = $1",
+    )
+    .bind(&credential)
+    .fetch_optional(work.db())
+    .await?;
+    labels.retain(|key, _| set.iter().flatten().all(|taken| taken != key));
     let added = sqlx::query_scalar(
         "INSERT INTO hosts (name, simulated, credential_hash, enrolled_at) VALUES ($1, $2, $3, $4)
          ON CONFLICT DO NOTHING RETURNING id",
@@ -89,6 +98,11 @@ async fn enrol(
         }
         None => enrol_again(&mut work, &enrolment, &credential).await?,
     };
+    if let Ok(host) = outcome
+        && !labels.is_empty()
+    {
+        labels::give(&mut work, host, labels).await?;
+    }
     // A refusal is committed too, since it may have filed a claim.
     work.commit().await?;
     outcome.map(|host_id| Json(Enrolled { host_id }))

@@ -53,6 +53,23 @@ async fn change_labels(
     check(&change)?;
     let mut work = Work::begin(&app, &caller).await?;
     let chosen = super::select(work.db(), &change.hosts).await?;
+    let hosts_changed =
+        relabel(&mut work, &chosen, |host| host.apply(&change.set, &change.remove, &change.restore)).await?;
+    work.commit().await?;
+    Ok(Json(Relabelled { hosts_changed }))
+}
+
+/// Gives a host the labels of its join token, as if the token's maker had set them.
+pub(super) async fn give(work: &mut Work, host: HostId, labels: BTreeMap<String, String>) -> Result<()> {
+    relabel(work, &[host], |host| host.apply(&labels, &[], &[])).await.map(drop)
+}
+
+/// Gives how many hosts changed.
+async fn relabel(
+    work: &mut Work,
+    chosen: &[HostId],
+    edit: impl Fn(&mut Labelled) -> Result<Vec<String>>,
+) -> Result<u64> {
     let hosts: Vec<Labelled> = sqlx::query_as(
         "SELECT id, name, coalesce(inventory -> 'labels', '{}') AS own, label_overrides AS overrides
          FROM hosts WHERE id = ANY($1) ORDER BY id FOR NO KEY UPDATE",
@@ -63,7 +80,7 @@ async fn change_labels(
 
     let (mut ids, mut overrides, mut summaries) = (Vec::new(), Vec::new(), Vec::new());
     for mut host in hosts {
-        let edits = host.apply(&change)?;
+        let edits = edit(&mut host)?;
         if !edits.is_empty() {
             summaries.push(format!("Changed the labels of {}: {}", host.name, edits.join(", ")));
             ids.push(host.id);
@@ -84,13 +101,12 @@ async fn change_labels(
     .bind(overrides)
     .bind(summaries)
     .bind(work.now)
-    .bind(&caller)
+    .bind(work.actor.clone())
     .execute(work.db())
     .await?;
     work.changed(Change::Fleet);
     work.changed(Change::Automation);
-    work.commit().await?;
-    Ok(Json(Relabelled { hosts_changed: ids.len() as u64 }))
+    Ok(ids.len() as u64)
 }
 
 fn check(LabelChange { set, remove, restore, .. }: &LabelChange) -> Result<()> {
@@ -124,15 +140,20 @@ struct Labelled {
 
 impl Labelled {
     /// Gives what changed, in words.
-    fn apply(&mut self, change: &LabelChange) -> Result<Vec<String>> {
+    fn apply(
+        &mut self,
+        set: &BTreeMap<String, String>,
+        remove: &[String],
+        restore: &[String],
+    ) -> Result<Vec<String>> {
         let mut edits = Vec::new();
-        for (key, value) in &change.set {
+        for (key, value) in set {
             let was = self.value(key).filter(|was| was != value).map(|was| format!(" (was {was})"));
             if self.overrides.insert(key.clone(), Some(value.clone())).flatten().as_ref() != Some(value) {
                 edits.push(format!("set {key}={value}{}", was.unwrap_or_default()));
             }
         }
-        for key in &change.remove {
+        for key in remove {
             let Some(was) = self.value(key) else { continue };
             edits.push(format!("removed {key}={was}"));
             match self.own.contains_key(key) {
@@ -140,14 +161,14 @@ impl Labelled {
                 false => self.overrides.remove(key),
             };
         }
-        for key in &change.restore {
+        for key in restore {
             if self.overrides.remove(key).is_some() {
                 edits.push(format!("left {key} to its agent"));
             }
         }
         let keys: BTreeSet<_> = self.own.keys().chain(self.overrides.keys()).collect();
         let count = keys.into_iter().filter(|key| self.value(key).is_some()).count();
-        if !change.set.is_empty() && count > LABELS_PER_HOST {
+        if !set.is_empty() && count > LABELS_PER_HOST {
             let detail =
                 format!("{} would have more than {LABELS_PER_HOST} labels. Remove some first.", self.name);
             return Err(Error::invalid(detail));
