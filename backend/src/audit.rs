@@ -1,5 +1,7 @@
 //! Reading the audit log. [`Work`](crate::work::Work) writes it.
 
+mod watch;
+
 use axum::Json;
 use axum::extract::State;
 use chrono::{DateTime, Utc};
@@ -8,6 +10,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+pub use self::watch::{Watch, watched};
 use crate::access::Access;
 use crate::app::App;
 use crate::error::Result;

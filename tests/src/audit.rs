@@ -1,4 +1,4 @@
-//! Finding things in the audit log.
+//! What must be in the audit log, and finding it there.
 
 use gpuward_protocol::api::ProblemCode::Invalid;
 use gpuward_protocol::api::{AuditEntry, Role};
@@ -38,4 +38,20 @@ async fn the_log_is_narrowed_by_actor_action_host_and_time() {
         assert_eq!(entries.iter().map(|entry| &*entry.action).collect::<Vec<_>>(), expected, "{filter}");
     }
     site.get("/api/v1/audit?from=yesterday").await.refused(Invalid, "from");
+}
+
+/// The rest of the suite relies on this check, which only debug builds have.
+#[cfg(debug_assertions)]
+#[tokio::test]
+async fn a_change_that_is_not_under_its_callers_name_fails() {
+    let site = Site::start().await;
+    let sabotage = "CREATE FUNCTION misname() RETURNS trigger LANGUAGE plpgsql AS $$
+                        BEGIN NEW.actor = 'gpuward'; RETURN NEW; END $$;
+                    CREATE TRIGGER misname BEFORE INSERT ON audit_log FOR EACH ROW EXECUTE FUNCTION misname()";
+    sqlx::raw_sql(sabotage).execute(site.server.pool()).await.unwrap();
+
+    assert_eq!(site.post("/api/v1/tokens", json!({"name": "quiet", "kind": "api"})).await.status, 500);
+    assert_eq!(site.count("tokens WHERE name = 'quiet'").await, 0);
+    // A token has no session to end, so this changes nothing and needs no entry.
+    site.delete("/api/v1/session").await.ok();
 }

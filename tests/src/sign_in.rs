@@ -12,15 +12,15 @@ pub async fn add_user(api: &Api, name: &str, role: Role) -> User {
     api.post("/api/v1/users", json!({"name": name, "password": PASSWORD, "role": role})).await.json()
 }
 
-async fn sign_in(site: &Site, name: &str, password: &str) -> Answer {
+pub async fn sign_in(site: &Site, name: &str, password: &str) -> Answer {
     site.with_headers(&[]).post("/api/v1/session", json!({"name": name, "password": password})).await
 }
 
-fn cookie_of(answer: &Answer) -> &str {
+pub fn cookie_of(answer: &Answer) -> &str {
     answer.headers["set-cookie"].to_str().unwrap().split(';').next().unwrap()
 }
 
-fn browser_of(site: &Site, answer: &Answer) -> Api {
+pub fn browser_of(site: &Site, answer: &Answer) -> Api {
     site.with_headers(&[("cookie", cookie_of(answer)), (CSRF_HEADER, &answer.json::<Session>().csrf_token)])
 }
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use axum::http::HeaderMap;
 use chrono::TimeDelta;
 use gpuward_protocol::api::ProblemCode;
+use sqlx::PgConnection;
 
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -22,28 +23,10 @@ pub struct Attempt {
 impl Attempt {
     /// Counts the attempt before the password is checked, so that parallel guesses cannot slip past.
     pub async fn begin(app: &App, name: &str, address: IpAddr) -> Result<Self> {
-        // People do type their password into the name field.
-        let name = hex::encode(secret::hash(&name.to_lowercase()));
+        let name = subject_of(name);
         let limits = [(format!("{name} {address}"), 10), (address.to_string(), 50), (name, 200)];
-        let now = app.clock.now();
         for (subject, limit) in &limits {
-            let count: i32 = sqlx::query_scalar(
-                "INSERT INTO sign_in_attempts AS attempts (subject, count, expires_at) VALUES ($1, 1, $3)
-                 ON CONFLICT (subject) DO UPDATE SET
-                     count = CASE WHEN attempts.expires_at > $2 THEN attempts.count + 1 ELSE 1 END,
-                     expires_at = CASE WHEN attempts.expires_at > $2 THEN attempts.expires_at ELSE $3 END
-                 RETURNING count",
-            )
-            .bind(subject)
-            .bind(now)
-            .bind(now + WINDOW)
-            .fetch_one(&app.pool)
-            .await?;
-            if count > *limit {
-                let detail =
-                    format!("Too many failed sign-ins. Wait up to {} minutes.", WINDOW.num_minutes());
-                return Err(Error::new(ProblemCode::TooManyRequests, detail));
-            }
+            count(app, subject, *limit, "failed sign-ins").await?;
         }
         Ok(Self { limits })
     }
@@ -57,6 +40,44 @@ impl Attempt {
         }
         Ok(())
     }
+}
+
+/// Each one costs requests to the identity provider, which a stranger must not be able to flood.
+pub async fn count_single_sign_on(app: &App, address: IpAddr) -> Result<()> {
+    count(app, &format!("oidc {address}"), 300, "sign-ins from this address").await
+}
+
+/// Lets someone who locked themselves out use their new password at once.
+pub async fn forget(db: &mut PgConnection, name: &str) -> Result<()> {
+    let forget = sqlx::query("DELETE FROM sign_in_attempts WHERE starts_with(subject, $1)");
+    forget.bind(subject_of(name)).execute(db).await?;
+    Ok(())
+}
+
+/// A hash, since people do type their password into the name field.
+fn subject_of(name: &str) -> String {
+    hex::encode(secret::hash(&name.to_lowercase()))
+}
+
+async fn count(app: &App, subject: &str, limit: i32, what: &str) -> Result<()> {
+    let now = app.clock.now();
+    let count: i32 = sqlx::query_scalar(
+        "INSERT INTO sign_in_attempts AS attempts (subject, count, expires_at) VALUES ($1, 1, $3)
+         ON CONFLICT (subject) DO UPDATE SET
+             count = CASE WHEN attempts.expires_at > $2 THEN attempts.count + 1 ELSE 1 END,
+             expires_at = CASE WHEN attempts.expires_at > $2 THEN attempts.expires_at ELSE $3 END
+         RETURNING count",
+    )
+    .bind(subject)
+    .bind(now)
+    .bind(now + WINDOW)
+    .fetch_one(&app.pool)
+    .await?;
+    if count > limit {
+        let detail = format!("Too many {what}. Wait up to {} minutes.", WINDOW.num_minutes());
+        return Err(Error::new(ProblemCode::TooManyRequests, detail));
+    }
+    Ok(())
 }
 
 /// Only the last forwarded address is the proxy's own word. Those before it are the client's.

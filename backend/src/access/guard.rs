@@ -1,5 +1,7 @@
 //! The check in front of every route. It runs before the body is read.
 
+use std::time::Duration;
+
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
@@ -9,7 +11,10 @@ use gpuward_protocol::api::{CSRF_HEADER, Role, TokenKind};
 use super::{sessions, tokens};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::{hosts, secret};
+use crate::{audit, hosts, secret};
+
+/// How often a stream's credential is checked, besides when a signal says that one has ended.
+const RECHECK: Duration = Duration::from_secs(30);
 
 /// Who may call a route.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +47,18 @@ impl Access {
 #[derive(Debug, Clone)]
 pub struct Caller(pub String);
 
+/// The user who answers for a request: the one signed in, or the maker of its token.
+#[derive(Debug, Clone, Copy)]
+pub struct Owner(pub Option<i64>);
+
+/// The bearer of a session or an API token.
+struct Identity {
+    caller: Caller,
+    owner: Owner,
+    role: Option<Role>,
+    csrf_token: Option<String>,
+}
+
 pub async fn guard(
     State((app, access)): State<(App, Access)>,
     request: Request,
@@ -63,23 +80,56 @@ pub async fn guard(
         (Access::Join | Access::Agent, None) => {
             return Err(Error::unauthenticated("Send the credential as `Authorization: Bearer …`."));
         }
-        (Access::Role(needed), Some(token)) => {
-            let token = tokens::find(&app, token, TokenKind::Api).await?;
-            require(needed, token.role)?;
-            parts.extensions.insert(token.caller());
-        }
-        (Access::Role(needed), None) => {
-            let session = sessions::find(&app, &parts.headers).await?.ok_or_else(|| {
-                Error::unauthenticated("Sign in, or send an API token as `Authorization: Bearer …`.")
-            })?;
-            if !parts.method.is_safe() {
-                check_csrf(&parts.headers, &session.csrf_token)?;
+        (Access::Role(needed), _) => {
+            let Identity { caller, owner, role, csrf_token } = identify(&app, &parts.headers).await?;
+            if let Some(expected) = csrf_token.filter(|_| !parts.method.is_safe()) {
+                check_csrf(&parts.headers, &expected)?;
             }
-            require(needed, Some(session.role))?;
-            parts.extensions.insert(Caller(session.user));
+            require(needed, role)?;
+            parts.extensions.insert(caller.clone());
+            parts.extensions.insert(owner);
+            return audit::watched(caller.0, Request::from_parts(parts, body), next).await;
         }
     }
     Ok(next.run(Request::from_parts(parts, body)).await)
+}
+
+/// Returns once the session or the API token in `headers` no longer works, for an answer that never ends.
+pub async fn lapsed(app: App, headers: HeaderMap) {
+    let mut jumps = app.clock.jumps();
+    loop {
+        let ended = app.signals.access.notified();
+        if let Err(Error::Refused(..)) = identify(&app, &headers).await {
+            return;
+        }
+        tokio::select! {
+            () = ended => {}
+            () = tokio::time::sleep(RECHECK) => {}
+            _ = jumps.changed() => {}
+        }
+    }
+}
+
+async fn identify(app: &App, headers: &HeaderMap) -> Result<Identity> {
+    if let Some(secret) = bearer(headers)? {
+        let token = tokens::find(app, secret, TokenKind::Api).await?;
+        return Ok(Identity {
+            caller: token.caller(),
+            owner: Owner(token.owner_id),
+            role: token.role(),
+            csrf_token: None,
+        });
+    }
+    let sessions::Current { user_id, session, .. } =
+        sessions::find(app, headers).await?.ok_or_else(|| {
+            Error::unauthenticated("Sign in, or send an API token as `Authorization: Bearer …`.")
+        })?;
+    Ok(Identity {
+        caller: Caller(session.user),
+        owner: Owner(Some(user_id)),
+        role: Some(session.role),
+        csrf_token: Some(session.csrf_token),
+    })
 }
 
 /// Other schemes are left alone: a proxy in front may ask for its own.

@@ -2,12 +2,15 @@
 //!
 //! A link's secret follows a `#`, so it reaches no proxy's log.
 
+use axum::Json;
 use axum::extract::State;
-use axum::response::Response;
 use chrono::TimeDelta;
-use gpuward_protocol::api::{FirstAdministrator, OneTimeLink, Role, Session, User};
+use gpuward_protocol::Timestamp;
+use gpuward_protocol::api::{FirstAdministrator, OneTimeLink, Role, Session, SignInMethod, User};
+use sqlx::PgConnection;
 use utoipa_axum::routes;
 
+use super::cookies::SetCookie;
 use super::{Access, passwords, sessions, users};
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -23,7 +26,7 @@ pub fn routes(routes: &mut Routes) {
 
 /// A link that sets up the first administrator, unless there is one already.
 pub async fn setup_link(app: &App) -> Result<Option<String>> {
-    if users::any_can_sign_in(&app.pool).await? {
+    if !app.sign_in.need_setup(&app.pool).await? {
         return Ok(None);
     }
     issue(Work::begin(app, SERVER).await?, "setup", None).await.map(Some)
@@ -42,22 +45,32 @@ pub async fn administrator_link(app: &App, name: &str) -> Result<String> {
 }
 
 async fn issue(mut work: Work, page: &str, user: Option<i64>) -> Result<String> {
-    let token = secret::generate("gwl");
-    sqlx::query("INSERT INTO one_time_links (secret_hash, user_id, expires_at) VALUES ($1, $2, $3)")
-        .bind(secret::hash(&token))
-        .bind(user)
-        .bind(work.now + LIFETIME)
-        .execute(work.db())
-        .await?;
+    let expires_at = work.now + LIFETIME;
+    let token = store(work.db(), user, expires_at).await?;
     let link = format!("{}/{page}#{token}", work.app.site.url);
     work.commit().await?;
     Ok(link)
 }
 
+/// Gives the secret of a new link.
+pub async fn store(db: &mut PgConnection, user: Option<i64>, expires_at: Timestamp) -> Result<String> {
+    let token = secret::generate("gwl");
+    sqlx::query("INSERT INTO one_time_links (secret_hash, user_id, expires_at) VALUES ($1, $2, $3)")
+        .bind(secret::hash(&token))
+        .bind(user)
+        .bind(expires_at)
+        .execute(db)
+        .await?;
+    Ok(token)
+}
+
 /// Set up the first administrator, and sign in
 #[utoipa::path(post, path = "/api/v1/setup", tag = "access", request_body = FirstAdministrator,
     responses((status = OK, body = Session)))]
-async fn set_up(State(app): State<App>, Body(request): Body<FirstAdministrator>) -> Result<Response> {
+async fn set_up(
+    State(app): State<App>,
+    Body(request): Body<FirstAdministrator>,
+) -> Result<(SetCookie, Json<Session>)> {
     let name = request.name.trim();
     let mut work = Work::begin(&app, name).await?;
     // Every start of the server prints another link. Using one ends them all.
@@ -69,18 +82,21 @@ async fn set_up(State(app): State<App>, Body(request): Body<FirstAdministrator>)
     .bind(work.now)
     .execute(work.db())
     .await?;
-    if spent.rows_affected() == 0 || users::any_can_sign_in(work.db()).await? {
+    if spent.rows_affected() == 0 || !app.sign_in.need_setup(work.db()).await? {
         return Err(spent_link());
     }
     let hash = passwords::hash(request.password).await?;
     let user = users::create(&mut work, name, Some(hash), Role::Administrator).await?;
-    sessions::start(work, user, "Signed in with the set-up link").await
+    sessions::start(work, user, SignInMethod::Password, "Signed in with the set-up link").await
 }
 
 /// Sign in with a one-time link
 #[utoipa::path(post, path = "/api/v1/session/link", tag = "access", request_body = OneTimeLink,
     responses((status = OK, body = Session)))]
-async fn sign_in_by_link(State(app): State<App>, Body(link): Body<OneTimeLink>) -> Result<Response> {
+async fn sign_in_by_link(
+    State(app): State<App>,
+    Body(link): Body<OneTimeLink>,
+) -> Result<(SetCookie, Json<Session>)> {
     let mut work = Work::begin(&app, SERVER).await?;
     let user: User = sqlx::query_as(
         "DELETE FROM one_time_links USING users
@@ -93,9 +109,11 @@ async fn sign_in_by_link(State(app): State<App>, Body(link): Body<OneTimeLink>) 
     .await?
     .ok_or_else(spent_link)?;
     work.actor.clone_from(&user.name);
-    sessions::start(work, user, "Signed in with a one-time link").await
+    sessions::start(work, user, SignInMethod::Link, "Signed in with a one-time link").await
 }
 
 fn spent_link() -> Error {
-    Error::unauthenticated("This link has been used or has expired. Start the server again for a new one.")
+    Error::unauthenticated(
+        "This link has been used or has expired. `gpuward recover-admin` prints a new one.",
+    )
 }

@@ -1,13 +1,39 @@
 //! Signing in, and making the first administrator.
 
-use gpuward_protocol::api::{FirstAdministrator, MIN_PASSWORD_CHARS, SignIn};
+use gpuward_protocol::api::{
+    FirstAdministrator, MIN_PASSWORD_CHARS, OidcAnswer, OidcPage, OidcSession, OidcStart, SignIn,
+};
+use web_sys::UrlSearchParams;
 
-use crate::data::{Access, Client, Operation};
+use crate::data::{Access, Address, Client, Operation};
 use crate::prelude::*;
+use crate::ui::button::Button;
 use crate::ui::form::{Field, Form};
 use crate::ui::layout::{note, set_title};
-use crate::ui::states::{notice, problem};
+use crate::ui::states::{notice, outcome, problem};
 use crate::ui::tags::Tone;
+
+/// The page to which an identity provider sends the browser back.
+pub const BACK_FROM_PROVIDER: &str = "/sign-in/oidc";
+
+/// The ways to sign in that the server offers.
+#[derive(Clone, Copy, Default)]
+pub struct Ways {
+    pub password: bool,
+    pub single_sign_on: bool,
+}
+
+impl Ways {
+    pub fn provide() -> RwSignal<Self> {
+        let ways = RwSignal::default();
+        provide_context(ways);
+        ways
+    }
+
+    pub fn current() -> RwSignal<Self> {
+        expect_context()
+    }
+}
 
 /// Empty while someone is signed in. `check` asks the server again who that is.
 pub fn page(client: Client, check: Callback<()>) -> AnyView {
@@ -43,6 +69,51 @@ fn frame(title: &'static str, content: AnyView) -> AnyView {
 }
 
 fn sign_in(client: Client, reason: Option<String>) -> AnyView {
+    let ways = Ways::current().get_untracked();
+    view! {
+        {reason.map(|reason| view! { <div data-testid="sign-in-reason">{notice(Tone::Warn, reason)}</div> })}
+        {ways.single_sign_on.then(single_sign_on)}
+        {(ways.single_sign_on && ways.password).then(|| note("Or, with an account of this server’s own:"))}
+        {ways.password.then(|| by_password(client))}
+    }
+}
+
+fn single_sign_on() -> AnyView {
+    let operation = Operation::new();
+    let begin = move || {
+        let here = location();
+        let page = [here.pathname(), here.search(), here.hash()].into_iter().flatten().collect();
+        let body = OidcStart { return_to: Some(page) };
+        let leave = |page: OidcPage| _ = location().assign(&page.url);
+        operation.run_then(|client| client.post("/session/oidc".to_owned(), body), leave);
+    };
+    let button = Button::new("Sign in with single sign-on").class("primary").testid("single-sign-on");
+    (button.running(operation).on_click(begin), outcome(operation)).into_any()
+}
+
+/// Reads what the provider sent, and takes it out of the address bar and the history.
+pub fn take_answer() -> Option<OidcAnswer> {
+    let query = UrlSearchParams::new_with_str(&location().search().ok()?).ok()?;
+    Address::replace("/");
+    Some(OidcAnswer {
+        state: query.get("state")?,
+        code: query.get("code"),
+        error: query.get("error"),
+        error_description: query.get("error_description"),
+    })
+}
+
+pub async fn finish_single_sign_on(client: Client, answer: OidcAnswer) -> Access {
+    match client.post("/session/oidc/callback".to_owned(), answer).await {
+        Ok(OidcSession { session, return_to }) => {
+            Address::replace(&return_to);
+            Access::SignedIn(session)
+        }
+        Err(failure) => Access::SignedOut { reason: Some(failure.to_string()) },
+    }
+}
+
+fn by_password(client: Client) -> AnyView {
     let (name, password) = (RwSignal::default(), RwSignal::default());
     let operation = Operation::new();
     let submit = move || {
@@ -51,7 +122,6 @@ fn sign_in(client: Client, reason: Option<String>) -> AnyView {
         operation.run_then(|client| client.post("/session".to_owned(), body), enter);
     };
     view! {
-        {reason.map(|reason| notice(Tone::Warn, reason))}
         <Form operation submit="Sign in" testid="sign-in-submit" on_submit=submit>
             <Field label="Name" value=name autocomplete="username" testid="sign-in-name" />
             <Field

@@ -27,13 +27,68 @@ pub struct SessionState {
     pub session: Option<Session>,
     /// Whether nobody can sign in yet, so that the link in the server's log must be used first.
     pub needs_setup: bool,
+    pub password_sign_in: bool,
+    pub single_sign_on: bool,
+}
+
+named_enum! {
+    pub enum SignInMethod {
+        Password = "password",
+        /// A one-time link. Such a session can set a password without the current one.
+        Link = "link",
+        Oidc = "oidc",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Session {
     pub user: String,
     pub role: Role,
+    pub method: SignInMethod,
     pub csrf_token: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct OidcStart {
+    /// The path and query of the page to come back to. Anything that leaves this site stands for `/`.
+    pub return_to: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct OidcPage {
+    /// Where the browser goes next.
+    pub url: String,
+}
+
+/// The query with which the identity provider sent the browser back.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+pub struct OidcAnswer {
+    pub state: String,
+    pub code: Option<String>,
+    pub error: Option<String>,
+    pub error_description: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct OidcSession {
+    pub session: Session,
+    pub return_to: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PasswordChange {
+    /// Needed unless the session began with a one-time link.
+    pub current_password: Option<String>,
+    #[schema(min_length = 12)]
+    pub new_password: String,
+}
+
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PasswordReset {
+    #[schema(min_length = 12)]
+    pub password: String,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -62,7 +117,26 @@ pub struct User {
     pub id: i64,
     pub name: String,
     pub role: Role,
+    /// The identity provider that vouches for them. Null for a local user.
+    pub issuer: Option<String>,
     pub created_at: DateTime<Utc>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRole {
+    pub role: Role,
+}
+
+/// A removed user, whom single sign-on refuses.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
+pub struct BarredUser {
+    pub id: i64,
+    pub name: String,
+    pub issuer: String,
+    pub barred_by: String,
+    pub barred_at: DateTime<Utc>,
 }
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
@@ -120,6 +194,9 @@ pub struct IssuedToken {
     pub secret: String,
     /// For a join token: the command that runs an agent with it, with the certificate's pin if one is needed.
     pub agent_command: Option<String>,
+    /// For a join token: the command that fetches the agent from this server and installs it as a service.
+    /// Options of `gpuward-agent install` can be added at its end.
+    pub install_command: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

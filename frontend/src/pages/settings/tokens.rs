@@ -10,13 +10,14 @@ use crate::prelude::*;
 use crate::ui::button::Destructive;
 use crate::ui::flow::rows;
 use crate::ui::form::{Field, Form, SelectField};
-use crate::ui::layout::{Card, text};
+use crate::ui::layout::{Card, dim, text};
 use crate::ui::states::{listed, outcome};
 use crate::ui::table::Columns;
 use crate::ui::tags::{Tone, tag};
 use crate::ui::time;
 
-const COLUMNS: Columns<6> = Columns(["Name", "Allows", "Made by", "Made (UTC)", "Expires (UTC)", ""]);
+const COLUMNS: Columns<7> =
+    Columns(["Name", "Allows", "Made by", "Made (UTC)", "Last used", "Expires (UTC)", ""]);
 
 pub fn card() -> AnyView {
     let tokens = List::<Token>::get(&[], ROWS, || "/tokens".to_owned());
@@ -35,7 +36,8 @@ pub fn card() -> AnyView {
 fn row(token: &Token, operation: Operation) -> AnyView {
     let (allows, effect) = match (token.kind, token.role) {
         (TokenKind::Join, _) => {
-            ("Joining hosts".to_owned(), "No more hosts can join with it. Those that have carry on.")
+            let labels: String = token.labels.iter().map(|(key, value)| format!(", {key}={value}")).collect();
+            (format!("Joining hosts{labels}"), "No more hosts can join with it. Those that have carry on.")
         }
         (TokenKind::Api, role) => {
             (format!("The API, as {}", role.unwrap_or(Role::Viewer)), "Whatever uses it stops working.")
@@ -52,6 +54,7 @@ fn row(token: &Token, operation: Operation) -> AnyView {
         text(allows),
         text(&token.created_by),
         time::moment(token.created_at),
+        token.last_used_at.map_or_else(|| dim("Never"), time::ago),
         expires,
         Destructive { label: "Revoke", role: Role::Administrator, question, operation }
             .deleting(format!("/tokens/{}", token.id)),
