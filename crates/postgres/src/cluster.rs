@@ -1,21 +1,17 @@
-//! The cluster on disk: its folders, the lock that keeps a second gpuward out, and its creation.
+//! The cluster on disk, and its creation.
 
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use crate::account::Account;
 use crate::claim::{self, Claim};
 use crate::error::{Context, Error};
+use crate::home::{self, Home};
 use crate::process::Process;
 use crate::programs::Programs;
 use crate::{Postgres, Settings};
-
-const PRIVATE: u32 = 0o700;
-/// A gpuward that has just been killed takes a moment to let go of its lock.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A complete cluster that no other gpuward is using, and the means to run it.
 #[derive(Debug)]
@@ -25,42 +21,29 @@ pub struct Cluster {
     pub programs: Programs,
     /// Kept open so that `socket_dir` stays valid.
     folder: File,
-    _lock: File,
+    _home: Arc<Home>,
 }
 
 impl Cluster {
     pub fn open_or_create(settings: &Settings) -> Result<Self, Error> {
-        let data_dir = std::path::absolute(&settings.data_dir).context("find the data folder")?;
-        // This outer folder stays ours, so PostgreSQL's account cannot swap what is in it.
-        let home = data_dir.join("postgres");
-        make_private(&home)?;
-        let lock = File::open(&home).at("open", &home)?;
-        if !claim::lock_within(&lock, LOCK_PATIENCE).at("lock", &home)? {
-            return Err(Error::InUse { data_dir });
-        }
-
-        let path = home.join("data");
+        let home = Arc::new(Home::lock(&settings.data_dir)?);
+        let path = home.cluster();
         let major = existing_major(&path)?;
         let account = Account::choose(&path);
-        let programs = Programs::find(settings.bin_dir.as_deref(), major, account).map_err(
-            |passed_over| match major {
-                Some(major) => Error::NeedsVersion { cluster: path.clone(), major, passed_over },
-                None => Error::NotInstalled { passed_over },
-            },
-        )?;
-
-        if major.is_some() {
-            hand_over(&path, account)?;
-        } else {
+        let programs = Programs::find(settings.bin_dir.as_deref(), major, account)
+            .map_err(|passed_over| Error::not_found(&path, major, passed_over))?;
+        if major.is_none() {
             tracing::info!("Creating a PostgreSQL {} database in {}", programs.major, path.display());
-            // A crash at any point leaves either a whole cluster or none.
-            let draft = home.join("data.new");
-            initialise(&draft, account, &programs)?;
-            fs::rename(&draft, &path).at("create", &path)?;
-            lock.sync_all().at("sync", &home)?;
+            initialise(&home.draft(), account, &programs)?;
+            home.promote_draft()?;
         }
+        Self::open(home, path, account, programs)
+    }
+
+    pub fn open(home: Arc<Home>, path: PathBuf, account: Account, programs: Programs) -> Result<Self, Error> {
+        hand_over(&path, account)?;
         let folder = File::open(&path).at("open", &path)?;
-        Ok(Self { path, account, programs, folder, _lock: lock })
+        Ok(Self { path, account, programs, folder, _home: home })
     }
 
     pub fn socket_dir(&self) -> PathBuf {
@@ -69,8 +52,8 @@ impl Cluster {
 }
 
 /// The major version that made the cluster, if there is one.
-fn existing_major(cluster: &Path) -> Result<Option<u32>, Error> {
-    if !cluster.try_exists().at("inspect", cluster)? {
+pub fn existing_major(cluster: &Path) -> Result<Option<u32>, Error> {
+    if !home::exists(cluster)? {
         return Ok(None);
     }
     let file = cluster.join("PG_VERSION");
@@ -81,14 +64,8 @@ fn existing_major(cluster: &Path) -> Result<Option<u32>, Error> {
     version.trim().parse().map(Some).map_err(|_| Error::NotACluster { cluster: cluster.to_owned() })
 }
 
-fn initialise(draft: &Path, account: Account, programs: &Programs) -> Result<(), Error> {
-    if draft.exists() {
-        // An interrupted initdb may still be writing there.
-        let _claim = Claim::take(draft, account)?;
-        fs::remove_dir_all(draft).at("remove", draft)?;
-    }
+pub fn initialise(draft: &Path, account: Account, programs: &Programs) -> Result<(), Error> {
     hand_over(draft, account)?;
-
     let claim = Claim::take(draft, account)?;
     let mut command = account.command(&programs.initdb);
     command.arg("--pgdata").arg(claim.path()).args(["--username", Postgres::USER]);
@@ -110,17 +87,10 @@ fn initialise(draft: &Path, account: Account, programs: &Programs) -> Result<(),
             log: initdb.last_words(),
         });
     }
-    // One call in place of initdb's thousand.
-    nix::unistd::syncfs(File::open(draft).at("open", draft)?).at("sync", draft)
+    Ok(())
 }
 
-fn hand_over(folder: &Path, account: Account) -> Result<(), Error> {
-    make_private(folder)?;
+pub fn hand_over(folder: &Path, account: Account) -> Result<(), Error> {
+    home::make_private(folder)?;
     account.adopt(folder).at(&format!("make {account} the owner of"), folder)
-}
-
-fn make_private(folder: &Path) -> Result<(), Error> {
-    DirBuilder::new().recursive(true).mode(PRIVATE).create(folder).at("create", folder)?;
-    // A copy or a volume mount may have opened it up.
-    fs::set_permissions(folder, Permissions::from_mode(PRIVATE)).at("set the permissions of", folder)
 }

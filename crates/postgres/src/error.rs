@@ -20,9 +20,24 @@ pub enum Error {
         "the database in {cluster} needs PostgreSQL {major}, the version that made it, and that was not \
          found.{passed_over}\n\
          Install PostgreSQL {major} (`postgresql-{major}` on Debian and Ubuntu, `postgresql{major}-server` on RHEL \
-         and SUSE, `postgresql={major}` on conda-forge), or name its folder with --postgres-bin."
+         and SUSE, `postgresql={major}` on conda-forge), or name its folder with --postgres-bin. While both are \
+         installed, `gpuward upgrade-postgres` moves the database to a newer version."
     )]
     NeedsVersion { cluster: PathBuf, major: u32, passed_over: String },
+
+    #[error(
+        "the database is on PostgreSQL {major}, and no newer major version was found.{passed_over}\n\
+         Install one beside it, or name its folder with --new-postgres-bin."
+    )]
+    NothingNewer { major: u32, passed_over: String },
+
+    #[error("there is a database in {cluster} already. With --replace it is kept aside, under another name.")]
+    Occupied { cluster: PathBuf },
+
+    #[error(
+        "there is no database in {data_dir}. Give the server's --data-dir, or its --database-url if it has one."
+    )]
+    NoCluster { data_dir: PathBuf },
 
     #[error("another gpuward is using {data_dir}. Stop it, or choose another folder with --data-dir.")]
     InUse { data_dir: PathBuf },
@@ -33,8 +48,8 @@ pub enum Error {
     StillRunning { cluster: PathBuf },
 
     #[error(
-        "{cluster} is not a PostgreSQL cluster: its PG_VERSION file is missing or damaged. Restore it from a \
-         backup, or move it away to start with an empty database."
+        "{cluster} is not a PostgreSQL cluster: its PG_VERSION file is missing or damaged. Restore a backup with \
+         `gpuward restore --replace`, or move it away to start with an empty database."
     )]
     NotACluster { cluster: PathBuf },
 
@@ -43,6 +58,16 @@ pub enum Error {
 
     #[error("could not {action}: {cause}")]
     System { action: String, cause: io::Error },
+}
+
+impl Error {
+    /// No programs were found for `cluster`, which has this major version if it exists.
+    pub(crate) fn not_found(cluster: &Path, major: Option<u32>, passed_over: String) -> Self {
+        match major {
+            Some(major) => Self::NeedsVersion { cluster: cluster.to_owned(), major, passed_over },
+            None => Self::NotInstalled { passed_over },
+        }
+    }
 }
 
 /// The cure for complaints that do not name their own. Both come from very small containers.

@@ -20,16 +20,23 @@ mod account;
 mod claim;
 mod cluster;
 mod error;
+mod home;
 mod log;
 mod pid_file;
 mod postmaster;
 mod process;
 mod programs;
+mod replacement;
 mod supervisor;
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use cluster::Cluster;
+use error::Context;
 pub use error::Error;
+use home::Home;
+pub use replacement::{Replacement, Upgrade};
 use supervisor::Supervisor;
 
 /// With no TCP listener, this is only a part of the socket's name.
@@ -46,10 +53,19 @@ pub struct Settings {
 
 /// A running server, which is started again if it dies.
 ///
-/// Dropping it asks for a fast shutdown and blocks until that is over.
+/// Dropping it asks for a fast shutdown and blocks until that is over, unless another gpuward runs it.
 #[derive(Debug)]
 pub struct Postgres {
-    supervisor: Supervisor,
+    socket_dir: PathBuf,
+    _runner: Runner,
+}
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "each is only held, to keep the socket's path valid")]
+enum Runner {
+    Ours(Supervisor),
+    /// Another gpuward runs the cluster in this folder.
+    Theirs(File),
 }
 
 impl Postgres {
@@ -60,12 +76,33 @@ impl Postgres {
 
     /// Creates the cluster if there is none, starts the server, and blocks until it accepts connections.
     pub fn start(settings: &Settings) -> Result<Self, Error> {
-        Supervisor::start(settings.clone()).map(|supervisor| Self { supervisor })
+        let settings = settings.clone();
+        Self::supervise(move || Cluster::open_or_create(&settings))
+    }
+
+    fn supervise(open: impl FnOnce() -> Result<Cluster, Error> + Send + 'static) -> Result<Self, Error> {
+        let supervisor = Supervisor::start(open)?;
+        Ok(Self { socket_dir: supervisor.socket_dir().to_owned(), _runner: Runner::Ours(supervisor) })
+    }
+
+    /// Reaches a cluster that exists: through the gpuward that runs it, or else by starting it.
+    pub fn attach(settings: &Settings) -> Result<Self, Error> {
+        if !Home::has_cluster(&settings.data_dir)? {
+            return Err(Error::NoCluster { data_dir: settings.data_dir.clone() });
+        }
+        match Self::start(settings) {
+            Err(Error::InUse { .. }) => {
+                let cluster = settings.data_dir.join(home::FOLDER).join(home::CLUSTER);
+                let folder = File::open(&cluster).at("open", &cluster)?;
+                Ok(Self { socket_dir: claim::descriptor_path(&folder), _runner: Runner::Theirs(folder) })
+            }
+            started => started,
+        }
     }
 
     /// The socket's folder. The path holds across restarts, but only within this process.
     pub fn socket_dir(&self) -> &Path {
-        self.supervisor.socket_dir()
+        &self.socket_dir
     }
 
     /// The port number in the socket's name.

@@ -33,18 +33,40 @@ impl Programs {
     /// The error has a line for each installation that was passed over, saying why.
     pub fn find(bin_dir: Option<&Path>, needed: Option<u32>, account: Account) -> Result<Self, String> {
         let folders = bin_dir.map_or_else(candidates, |folder| vec![folder.to_owned()]);
+        let wanted = |found| needed.map_or(found >= OLDEST_MAJOR, |major| found == major);
         let mut passed_over = String::new();
-        for folder in folders {
-            let reason = match Self::inspect(&folder, account) {
-                Ok(found) if needed.map_or(found.major >= OLDEST_MAJOR, |major| found.major == major) => {
-                    return Ok(found);
-                }
-                Ok(found) => format!("this is version {}", found.major),
-                Err(reason) => reason,
-            };
-            passed_over += &format!("\n  {}: {reason}", folder.display());
-        }
-        Err(passed_over)
+        let first =
+            folders.iter().find_map(|folder| Self::consider(folder, &wanted, account, &mut passed_over));
+        first.ok_or(passed_over)
+    }
+
+    /// The same, for the newest in `folders` whose major version is `wanted`.
+    pub fn newest(
+        folders: impl IntoIterator<Item = PathBuf>,
+        wanted: &dyn Fn(u32) -> bool,
+        account: Account,
+    ) -> Result<Self, String> {
+        let mut passed_over = String::new();
+        let found = folders
+            .into_iter()
+            .filter_map(|folder| Self::consider(&folder, wanted, account, &mut passed_over));
+        let newest = found.min_by_key(|programs| Reverse(programs.major));
+        newest.ok_or(passed_over)
+    }
+
+    fn consider(
+        folder: &Path,
+        wanted: &dyn Fn(u32) -> bool,
+        account: Account,
+        passed_over: &mut String,
+    ) -> Option<Self> {
+        let reason = match Self::inspect(folder, account) {
+            Ok(found) if wanted(found.major) => return Some(found),
+            Ok(found) => format!("this is version {}", found.major),
+            Err(reason) => reason,
+        };
+        *passed_over += &format!("\n  {}: {reason}", folder.display());
+        None
     }
 
     fn inspect(folder: &Path, account: Account) -> Result<Self, String> {
@@ -73,7 +95,7 @@ impl Programs {
 }
 
 /// Folders that hold a `postgres`: those on PATH in its order, then the usual places with the newest first.
-fn candidates() -> Vec<PathBuf> {
+pub fn candidates() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let on_path = env::split_paths(&path).filter(|folder| folder.is_absolute());
     let conda = env::var_os("CONDA_PREFIX").map(|prefix| Path::new(&prefix).join("bin"));

@@ -8,7 +8,6 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::Settings;
 use crate::cluster::Cluster;
 use crate::error::{Context, Error};
 use crate::postmaster::Postmaster;
@@ -27,11 +26,12 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn start(settings: Settings) -> Result<Self, Error> {
+    /// `open` is called on the supervisor's thread, since it may run initdb.
+    pub fn start(open: impl FnOnce() -> Result<Cluster, Error> + Send + 'static) -> Result<Self, Error> {
         let (stop, stop_requests) = mpsc::channel();
         let (report, outcome) = mpsc::channel();
         let supervise = move || {
-            if let Err(error) = run(&settings, &report, &stop_requests) {
+            if let Err(error) = open().and_then(|cluster| run(&cluster, &report, &stop_requests)) {
                 let _ = report.send(Err(error));
             }
         };
@@ -56,13 +56,8 @@ impl Drop for Supervisor {
 }
 
 /// Only the first start can fail. After that, it keeps trying until it is told to stop.
-fn run(
-    settings: &Settings,
-    report: &Sender<Result<PathBuf, Error>>,
-    stop: &Receiver<()>,
-) -> Result<(), Error> {
-    let cluster = Cluster::open_or_create(settings)?;
-    let mut postmaster = Postmaster::spawn(&cluster)?;
+fn run(cluster: &Cluster, report: &Sender<Result<PathBuf, Error>>, stop: &Receiver<()>) -> Result<(), Error> {
+    let mut postmaster = Postmaster::spawn(cluster)?;
     postmaster.wait_until_ready()?;
     let _ = report.send(Ok(cluster.socket_dir()));
 
@@ -76,7 +71,7 @@ fn run(
         if told_to_stop(stop, delay) {
             return Ok(());
         }
-        attempt = Postmaster::spawn(&cluster);
+        attempt = Postmaster::spawn(cluster);
     }
 }
 

@@ -4,4 +4,5 @@ mod client;
 mod crashes;
 mod fixture;
 mod programs;
+mod replacing;
 mod starting;

@@ -1,0 +1,72 @@
+//! Keeping a server and a restore apart, and a server away from a schema that it does not know.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{ConnectOptions, PgConnection};
+
+use super::schema::Schema;
+
+/// The advisory lock that servers share, and that a restore takes alone.
+const SERVING: i64 = 0x6777_0b01;
+const PERIOD: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// A connection that says for as long as it lasts that a server is running.
+pub struct Sentinel {
+    target: PgConnectOptions,
+    connection: Option<PgConnection>,
+}
+
+impl Sentinel {
+    pub async fn post(mut connection: PgConnection, target: PgConnectOptions) -> anyhow::Result<Self> {
+        ensure!(announce(&mut connection).await?, RESTORING);
+        Ok(Self { target, connection: Some(connection) })
+    }
+
+    /// Returns, with the reason, only once this server must stop. It waits out any outage of the database.
+    pub async fn watch(&mut self) -> anyhow::Error {
+        loop {
+            tokio::time::sleep(PERIOD).await;
+            match tokio::time::timeout(PATIENCE, self.look()).await {
+                Ok(Ok(Err(reason))) => return reason,
+                Ok(Err(error)) => tracing::debug!("cannot check the database's schema: {error}"),
+                Ok(Ok(Ok(()))) | Err(_) => {}
+            }
+        }
+    }
+
+    /// The inner error is a reason to stop. A connection that fails or hangs is not used again.
+    async fn look(&mut self) -> sqlx::Result<anyhow::Result<()>> {
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
+                let mut connection = self.target.connect().await?;
+                if !announce(&mut connection).await? {
+                    return Ok(Err(anyhow::anyhow!(RESTORING)));
+                }
+                connection
+            }
+        };
+        let schema = Schema::of(&mut connection).await?;
+        self.connection = Some(connection);
+        Ok(schema.check("the database").context("the schema has changed under this server"))
+    }
+}
+
+const RESTORING: &str = "a backup is being restored into the database: start the server once that has ended";
+
+async fn announce(db: &mut PgConnection) -> sqlx::Result<bool> {
+    sqlx::query_scalar("SELECT pg_try_advisory_lock_shared($1)").bind(SERVING).fetch_one(db).await
+}
+
+/// Fails if a server is running, and lets none start until the transaction ends.
+pub async fn keep_servers_out(transaction: &mut PgConnection) -> anyhow::Result<()> {
+    let lock = sqlx::query_scalar::<_, bool>("SELECT pg_try_advisory_xact_lock($1)").bind(SERVING);
+    ensure!(
+        lock.fetch_one(transaction).await?,
+        "a gpuward server or another restore is using the database. Stop every server first."
+    );
+    Ok(())
+}
