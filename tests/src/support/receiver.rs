@@ -83,6 +83,11 @@ impl Receiver {
         serde_json::from_value(body.await.1).unwrap()
     }
 
+    /// Drops the requests so far.
+    pub fn forget(&self) {
+        self.inbox.lock().unwrap().requests.clear();
+    }
+
     pub fn requests(&self) -> usize {
         self.inbox.lock().unwrap().requests.len()
     }

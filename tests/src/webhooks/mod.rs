@@ -1,19 +1,24 @@
 //! The outbox and its retries.
 
+mod chat;
+mod rules;
+mod service;
+mod upkeep;
+
 use axum::http::StatusCode;
 use gpuward_protocol::agent::{Observation, ProbeLevel, ProbeOutcome, ProbeResult};
 use gpuward_protocol::api::NoticeKind::{Escalated, Opened, Resolved};
 use gpuward_protocol::api::{Channel, Delivery, DeliveryState, NoticeKind};
 use serde_json::json;
 
-use crate::support::{Receiver, ScriptedHost, Site, eventually, slot, xid_line};
+use crate::support::{Api, Receiver, ScriptedHost, Site, eventually, slot, xid_line};
 
 async fn fail(host: &mut ScriptedHost, code: u32) {
     host.log(xid_line(0, code, "something went wrong"));
     host.report().await.ok();
 }
 
-async fn close(site: &Site) {
+async fn close(site: &Api) {
     let id = site.only_incident().await.id;
     site.post(&format!("/api/v1/incidents/{id}/resolve"), json!({"reason": "The card was reseated"}))
         .await
