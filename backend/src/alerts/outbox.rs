@@ -1,8 +1,6 @@
 //! Queueing notices, in the transaction that makes the change that they tell of.
 
-use gpuward_protocol::api::{
-    FleetNews, FleetNotice, HostNews, HostNotice, IncidentState, Notice, NoticeKind, Topic,
-};
+use gpuward_protocol::api::{FleetNews, FleetNotice, HostNews, HostNotice, NoticeKind, Topic};
 use gpuward_protocol::{HostId, IncidentId, RepairId, Severity, Timestamp};
 use serde::Serialize;
 use sqlx::PgConnection;
@@ -10,9 +8,9 @@ use sqlx::types::Json;
 
 use super::muted;
 use crate::error::Result;
+use crate::repairs;
 use crate::signals::Signal;
 use crate::work::Work;
-use crate::{automation, incidents, repairs};
 
 /// What the outbox knows of a notice besides its body.
 #[derive(Default)]
@@ -24,59 +22,6 @@ pub(super) struct Envelope {
     pub expires_at: Option<Timestamp>,
 }
 
-/// Tells each channel what it has not yet heard of an incident, so calling it again sends nothing.
-///
-/// A channel first hears of an incident as opened, once it is severe enough for that channel. It hears of
-/// the end only if it heard of the beginning, and then also in a maintenance window or a silence.
-pub async fn announce(work: &mut Work, id: IncidentId) -> Result<()> {
-    announce_as(work, id, false).await
-}
-
-/// The same, but a channel that has heard it all is told that the incident is still open.
-pub async fn remind(work: &mut Work, id: IncidentId) -> Result<()> {
-    announce_as(work, id, true).await
-}
-
-async fn announce_as(work: &mut Work, id: IncidentId, is_reminder: bool) -> Result<()> {
-    let channels: Vec<(i64, Severity, Option<NoticeKind>, Option<Severity>)> = sqlx::query_as(
-        "SELECT id, min_severity, last.kind, last.severity FROM channels
-         LEFT JOIN LATERAL (
-             SELECT kind, severity FROM deliveries
-             WHERE incident_id = $1 AND channel_id = channels.id AND severity IS NOT NULL ORDER BY id DESC LIMIT 1
-         ) last ON true
-         WHERE $2 = ANY(topics) AND disabled_reason IS NULL FOR KEY SHARE OF channels",
-    )
-    .bind(id)
-    .bind(Topic::Incidents)
-    .fetch_all(work.db())
-    .await?;
-    if channels.is_empty() {
-        return Ok(());
-    }
-    let (incident, host) =
-        (incidents::find(work.db(), id).await?, incidents::subject_of(work.db(), id).await?);
-    let now = work.now;
-    let is_muted = incident.parent_id.is_some()
-        || is_muted(work, host, Some(id)).await?
-        || automation::is_observed(work.db(), id, now).await?;
-    let envelope =
-        Envelope { host, incident: Some(id), severity: Some(incident.severity), ..Envelope::default() };
-    for (channel, min_severity, last_kind, last_severity) in channels {
-        let kind = match (incident.state == IncidentState::Resolved, last_severity) {
-            (true, Some(_)) if last_kind != Some(NoticeKind::Resolved) => NoticeKind::Resolved,
-            _ if is_muted => continue,
-            (false, Some(heard)) if incident.severity > heard => NoticeKind::Escalated,
-            (false, None) if incident.severity >= min_severity => NoticeKind::Opened,
-            (false, Some(_)) if is_reminder => NoticeKind::StillOpen,
-            _ => continue,
-        };
-        let url = format!("{}/incidents/{id}", work.app.site.url);
-        let notice = Notice { kind, timestamp: work.now, data: incident.clone(), url };
-        queue(work, &[channel], kind, &envelope, &notice).await?;
-    }
-    Ok(())
-}
-
 /// Tells of a hold or of a host that needs a person. Call it after the change, which the notice shows.
 pub async fn tell(
     work: &mut Work,
@@ -85,12 +30,13 @@ pub async fn tell(
     kind: NoticeKind,
     summary: &str,
 ) -> Result<()> {
-    let channels = subscribers(work.db(), kind).await?;
+    // A script that drains hosts must hear of every hold on them, and during planned work most of all.
+    let cause = incident.filter(|_| kind.topic() != Some(Topic::Holds));
+    let channels = subscribers(work.db(), kind, Some(host), cause).await?;
     if channels.is_empty() {
         return Ok(());
     }
-    // A script that drains hosts must hear of holds during planned work most of all.
-    if kind.topic() != Some(Topic::Holds) && is_muted(work, Some(host), incident).await? {
+    if kind.topic() != Some(Topic::Holds) && muted::is_muted(work, host, incident).await? {
         return muted::keep(work, host, incident, kind, summary).await;
     }
     let envelope = Envelope { host: Some(host), incident, ..Envelope::default() };
@@ -98,29 +44,28 @@ pub async fn tell(
     queue(work, &channels, kind, &envelope, &notice).await
 }
 
-/// Tells of something that no one host is the subject of. No maintenance window mutes it.
+/// Tells of something that no one host is the subject of. No filter, window or silence keeps it back.
 pub async fn tell_fleet(work: &mut Work, kind: NoticeKind, summary: &str) -> Result<()> {
-    let channels = subscribers(work.db(), kind).await?;
+    let channels = subscribers(work.db(), kind, None, None).await?;
     let data = FleetNews { summary: summary.to_owned() };
     let notice = FleetNotice { kind, timestamp: work.now, data, url: work.app.site.url.clone() };
     queue(work, &channels, kind, &Envelope::default(), &notice).await
 }
 
-async fn is_muted(work: &mut Work, host: Option<HostId>, incident: Option<IncidentId>) -> Result<bool> {
-    if let Some(incident) = incident
-        && incidents::is_silenced(work, incident).await?
-    {
-        return Ok(true);
-    }
-    let (Some(host), now) = (host, work.now) else { return Ok(false) };
-    automation::is_muted(work.db(), host, now).await
-}
-
-async fn subscribers(db: &mut PgConnection, kind: NoticeKind) -> Result<Vec<i64>> {
+/// A channel's labels count only where there is a host, and its classes only where there is an incident.
+async fn subscribers(
+    db: &mut PgConnection,
+    kind: NoticeKind,
+    host: Option<HostId>,
+    incident: Option<IncidentId>,
+) -> Result<Vec<i64>> {
     let channels = sqlx::query_scalar(
-        "SELECT id FROM channels WHERE $1 = ANY(topics) AND disabled_reason IS NULL FOR KEY SHARE",
+        "SELECT id FROM channels WHERE $1 = ANY(topics) AND disabled_reason IS NULL
+           AND NOT EXISTS (SELECT FROM hosts WHERE id = $2 AND NOT hosts.labels @> channels.labels)
+           AND NOT EXISTS (SELECT FROM incidents WHERE id = $3 AND classes <> '{}' AND class <> ALL(classes))
+         FOR KEY SHARE",
     );
-    Ok(channels.bind(kind.topic()).fetch_all(db).await?)
+    Ok(channels.bind(kind.topic()).bind(host).bind(incident).fetch_all(db).await?)
 }
 
 pub(super) async fn host_notice(

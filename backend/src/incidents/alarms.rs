@@ -64,8 +64,8 @@ async fn open(work: &mut Work, host: &HostRecord, alarm: &Alarm, began_at: Times
     let verdict = &alarm.verdict;
     let id = sqlx::query_scalar(
         "INSERT INTO incidents (host_id, kind, class, severity, title, summary, not_checked, advice, affected, trusted,
-                                gpu_ids, boot, opened_at, last_seen_at, diagnosed, slots, ladder, notes)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, false, '{}', '[]', '{}') RETURNING id",
+                                gpu_ids, boot, opened_at, last_seen_at, code, diagnosed, slots, ladder, notes)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, false, '{}', '[]', '{}') RETURNING id",
     )
     .bind(host.id)
     .bind(verdict.kind)
@@ -81,6 +81,7 @@ async fn open(work: &mut Work, host: &HostRecord, alarm: &Alarm, began_at: Times
     .bind(host.boot())
     .bind(began_at)
     .bind(alarm.seen_at.max(began_at))
+    .bind(verdict.code.map(i64::from))
     .fetch_one(work.db())
     .await?;
     work.audit(About::Incident(host.id, id), "incident.opened", &format!("Opened: {}", verdict.title))
@@ -119,6 +120,8 @@ async fn revise(work: &mut Work, host: HostId, known: &Known, alarm: &Alarm) -> 
         let summary = format!("Now {}: {}", verdict.severity, verdict.title);
         work.audit(About::Incident(host, known.id), "incident.revised", &summary).await?;
         work.changed(Change::Fleet);
+    }
+    if verdict.severity > known.severity {
         alerts::announce(work, known.id).await?;
     }
     Ok(())

@@ -83,7 +83,7 @@ pub async fn case(db: &mut PgConnection, id: IncidentId) -> Result<Case> {
 
 pub async fn open_cases(db: &mut PgConnection, host: HostId) -> Result<Vec<Case>> {
     let query = sqlx::query_as::<_, Row>(
-        "SELECT * FROM incidents WHERE host_id = $1 AND resolved_at IS NULL ORDER BY id",
+        "SELECT * FROM incidents WHERE host_id = $1 AND resolved_at IS NULL AND diagnosed ORDER BY id",
     );
     Ok(query.bind(host).fetch_all(db).await?.into_iter().map(Case::from).collect())
 }
@@ -254,8 +254,14 @@ pub async fn resolve(work: &mut Work, host: HostId, id: IncidentId, resolution: 
     }
 }
 
-async fn close(work: &mut Work, host: Option<HostId>, id: IncidentId, resolution: &str) -> Result<()> {
-    sqlx::query("UPDATE incidents SET resolved_at = $2, resolution = $3, recheck_at = NULL, silenced_until = NULL WHERE id = $1")
+pub(super) async fn close(
+    work: &mut Work,
+    host: Option<HostId>,
+    id: IncidentId,
+    resolution: &str,
+) -> Result<()> {
+    sqlx::query("UPDATE incidents SET resolved_at = $2, resolution = $3, recheck_at = NULL, silenced_until = NULL, silence_id = NULL
+         WHERE id = $1")
         .bind(id)
         .bind(work.now)
         .bind(resolution)

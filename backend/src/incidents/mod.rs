@@ -1,17 +1,22 @@
 //! Incidents. The rules are in the diagnosis crate; this stores what they conclude, and what people make of it.
 
+mod alarms;
 mod cases;
 mod closing;
+mod common_ground;
 mod dismissals;
 mod outages;
 mod pages;
 mod silences;
+pub mod storms;
 mod triage;
 
+pub use alarms::{Alarm, clear_alarm, raise_alarm};
 pub use cases::{case, diagnose, open_cases, resolve, resolve_all};
 pub use outages::fold;
 pub use pages::{find, host_of, subject_of};
-pub use silences::{Silences, is_silenced};
+pub use silences::Silences;
+pub use triage::prose;
 
 use crate::http::Routes;
 

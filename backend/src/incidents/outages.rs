@@ -10,6 +10,7 @@ use gpuward_protocol::api::{Change, Outage};
 use gpuward_protocol::{BootId, HostId, IncidentId, Timestamp};
 use sqlx::PgConnection;
 
+use super::common_ground::{Among, CommonGround};
 use crate::error::Result;
 use crate::hosts::FRESH_FOR;
 use crate::work::{About, Work};
@@ -27,12 +28,8 @@ struct Dark {
     id: HostId,
     #[sqlx(json)]
     labels: BTreeMap<String, String>,
-    driver: Option<String>,
     last_report_at: Timestamp,
 }
-
-const DARK: &str =
-    "SELECT id, labels, loaded_version AS driver, last_report_at FROM hosts JOIN liveness ON host_id = id";
 
 /// Taken after a host's row, by whatever opens, joins or ends an outage.
 async fn lock(work: &mut Work) -> Result<()> {
@@ -44,7 +41,8 @@ async fn lock(work: &mut Work) -> Result<()> {
 pub async fn fold(work: &mut Work, id: IncidentId) -> Result<()> {
     let silent: Option<(HostId, Timestamp)> = sqlx::query_as(
         "SELECT host_id, last_report_at FROM incidents JOIN liveness USING (host_id)
-         WHERE id = $1 AND kind = 'host-silent' AND severity <> 'info' AND resolved_at IS NULL AND parent_id IS NULL",
+         WHERE id = $1 AND kind = 'host-silent' AND severity <> 'info' AND resolved_at IS NULL
+           AND NOT EXISTS (SELECT FROM outages WHERE incident_id = parent_id)",
     )
     .bind(id)
     .fetch_optional(work.db())
@@ -91,14 +89,15 @@ pub async fn fold(work: &mut Work, id: IncidentId) -> Result<()> {
 
 /// The hosts that stopped reporting near that time, and have no reason to.
 async fn dark_around(work: &mut Work, since: Timestamp) -> Result<Vec<Dark>> {
-    let query = format!(
-        "{DARK} WHERE last_report_at BETWEEN $1 AND $2 AND retired_at IS NULL AND NOT revoked
+    let query = sqlx::query_as(
+        "SELECT id, labels, last_report_at FROM hosts JOIN liveness ON host_id = id
+         WHERE last_report_at BETWEEN $1 AND $2 AND retired_at IS NULL AND NOT revoked
            AND id NOT IN (SELECT host_id FROM covered_hosts WHERE starts_at <= $3 AND $3 < ends_at)
            AND id NOT IN (SELECT host_id FROM repairs WHERE state = 'running')
            AND NOT EXISTS (SELECT FROM incidents WHERE host_id = hosts.id AND resolved_at IS NULL
-                                                   AND kind = 'host-silent' AND severity = 'info')"
+                                                   AND kind = 'host-silent' AND severity = 'info')",
     );
-    let query = sqlx::query_as(sqlx::AssertSqlSafe(query)).bind(since - TOGETHER);
+    let query = query.bind(since - TOGETHER);
     Ok(query.bind((since + TOGETHER).min(work.now - FRESH_FOR)).bind(work.now).fetch_all(work.db()).await?)
 }
 
@@ -140,18 +139,13 @@ async fn widen(work: &mut Work, id: IncidentId, more: &[Dark]) -> Result<()> {
     newcomers.sort_by_key(|dark| (dark.last_report_at, dark.id));
     ids.extend(newcomers.iter().map(|dark| dark.id));
 
-    let fleet = sqlx::query_as(sqlx::AssertSqlSafe(format!("{DARK} WHERE retired_at IS NULL")));
-    let fleet: Vec<Dark> = fleet.fetch_all(work.db()).await?;
-    let shared = shared(&fleet, &ids.iter().copied().collect());
+    let CommonGround { shared, fleet_size } =
+        CommonGround::of(work.db(), &ids.iter().copied().collect(), Among::Dark).await?;
     let title = format!("{} hosts stopped reporting at once", ids.len());
-    let common = match shared.as_slice() {
-        [] => "No rack, label or driver is common to them.".to_owned(),
-        shared => format!("They share {}.", shared.join("; ")),
-    };
     let summary = format!(
-        "{} of {} hosts went dark together. {common} Repairs are held back: silence reboots nothing.",
+        "{} of {fleet_size} hosts went dark together. {} Repairs are held back: silence reboots nothing.",
         ids.len(),
-        fleet.len()
+        CommonGround::sentence(&shared)
     );
     sqlx::query(
         "WITH outage AS (UPDATE outages SET host_ids = $2, shared = $3 WHERE incident_id = $1)
@@ -169,9 +163,10 @@ async fn widen(work: &mut Work, id: IncidentId, more: &[Dark]) -> Result<()> {
     .await?;
     // Those that went first were announced alone. One whose row is busy stays on its own, which loses nothing.
     sqlx::query(
-        "UPDATE incidents SET parent_id = $1 WHERE id IN (
+        "UPDATE incidents SET parent_id = $1, unsettled = true WHERE id IN (
              SELECT id FROM incidents
-             WHERE host_id = ANY($2) AND kind = 'host-silent' AND resolved_at IS NULL AND parent_id IS NULL
+             WHERE host_id = ANY($2) AND kind = 'host-silent' AND resolved_at IS NULL
+               AND NOT EXISTS (SELECT FROM outages WHERE incident_id = parent_id)
              FOR NO KEY UPDATE SKIP LOCKED)",
     )
     .bind(id)
@@ -183,28 +178,14 @@ async fn widen(work: &mut Work, id: IncidentId, more: &[Dark]) -> Result<()> {
     work.audit(About::Outage(id), action, &format!("{word}: {title}")).await
 }
 
-/// What every dark host has, with what sets them apart from the others first.
-fn shared(fleet: &[Dark], dark: &BTreeSet<HostId>) -> Vec<String> {
-    let mut holders = BTreeMap::<String, (usize, usize)>::new();
-    for host in fleet {
-        let labels = host.labels.iter().map(|(name, value)| format!("{name}={value}"));
-        for feature in labels.chain(host.driver.iter().map(|version| format!("driver {version}"))) {
-            let (among_dark, in_all) = holders.entry(feature).or_default();
-            *among_dark += usize::from(dark.contains(&host.id));
-            *in_all += 1;
-        }
-    }
-    let mut common: Vec<_> =
-        holders.into_iter().filter(|(_, (among_dark, _))| *among_dark == dark.len()).collect();
-    common.sort_by_key(|&(_, (_, in_all))| in_all);
-    let words = |(feature, (among_dark, in_all))| format!("{feature} ({among_dark} of its {in_all} hosts)");
-    common.into_iter().map(words).collect()
-}
-
 /// The outage that ends now that this incident has, if any.
 pub async fn ended_by(work: &mut Work, child: IncidentId) -> Result<Option<IncidentId>> {
-    let parent = sqlx::query_scalar("SELECT parent_id FROM incidents WHERE id = $1").bind(child);
-    let Some(parent): Option<IncidentId> = parent.fetch_one(work.db()).await? else { return Ok(None) };
+    let parent = sqlx::query_scalar(
+        "SELECT parent_id FROM incidents JOIN outages ON incident_id = parent_id WHERE id = $1",
+    );
+    let Some(parent): Option<IncidentId> = parent.bind(child).fetch_optional(work.db()).await? else {
+        return Ok(None);
+    };
     lock(work).await?;
     let ended = sqlx::query_scalar(
         "SELECT id FROM incidents WHERE id = $1 AND resolved_at IS NULL
@@ -232,7 +213,6 @@ mod tests {
         let host = |(index, rack): (usize, &&str)| Dark {
             id: index.to_string().parse().unwrap(),
             labels: [("rack".to_owned(), (*rack).to_owned())].into(),
-            driver: Some("580.95".to_owned()),
             last_report_at: Timestamp::UNIX_EPOCH,
         };
         racks.iter().enumerate().map(host).collect()
@@ -248,13 +228,5 @@ mod tests {
         assert!(is(&["a", "b", "c"], 3));
         assert!(!is(&["a", "b", "c"], 100));
         assert!(!is(&["a"], 1));
-    }
-
-    #[test]
-    fn what_sets_the_dark_hosts_apart_is_named_first() {
-        let fleet = fleet(&["a", "a", "b"]);
-        let of = |hosts: [usize; 2]| shared(&fleet, &hosts.map(|host| fleet[host].id).into());
-        assert_eq!(of([0, 1]), ["rack=a (2 of its 2 hosts)", "driver 580.95 (2 of its 3 hosts)"]);
-        assert_eq!(of([0, 2]), ["driver 580.95 (2 of its 3 hosts)"]);
     }
 }

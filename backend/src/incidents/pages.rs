@@ -9,7 +9,7 @@ use sqlx::PgConnection;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::{cases, outages};
+use super::{cases, outages, storms};
 use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -20,12 +20,14 @@ use crate::{events, gpus, repairs};
 const SELECT: &str = "
     SELECT * FROM (
         SELECT incidents.*, hosts.name AS host, simulated, cardinality(host_ids) AS outage_hosts,
+               storms.hosts AS storm_hosts,
                CASE severity WHEN 'info' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END AS gravity,
                CASE WHEN resolved_at IS NOT NULL THEN 'resolved'
                     WHEN EXISTS (SELECT FROM repairs WHERE incident_id = incidents.id AND state = 'running')
                     THEN 'repairing' ELSE 'open' END AS state
         FROM incidents LEFT JOIN outages ON outages.incident_id = incidents.id
-        JOIN hosts ON hosts.id = coalesce(host_id, host_ids[1])
+        LEFT JOIN storms ON storms.incident_id = incidents.id
+        JOIN hosts ON hosts.id = coalesce(host_id, host_ids[1], first_host_id)
     ) incidents WHERE true";
 
 pub fn routes(routes: &mut Routes) {
@@ -41,12 +43,12 @@ pub async fn find(db: &mut PgConnection, id: IncidentId) -> Result<Incident> {
 pub async fn host_of(db: &mut PgConnection, id: IncidentId) -> Result<HostId> {
     subject_of(db, id).await?.ok_or_else(|| {
         Error::conflict(format!(
-            "Incident {id} is about many hosts, and ends when each is back or retired. Use one host's own incident."
+            "Incident {id} is about many hosts, and ends when theirs do. Use one host's own incident."
         ))
     })
 }
 
-/// `None` for an outage.
+/// `None` for an outage or a storm.
 pub async fn subject_of(db: &mut PgConnection, id: IncidentId) -> Result<Option<HostId>> {
     let host =
         sqlx::query_scalar("SELECT host_id FROM incidents WHERE id = $1").bind(id).fetch_optional(db).await?;
@@ -67,10 +69,12 @@ struct Filter {
     assignee: Option<String>,
     assigned: Option<bool>,
     acknowledged: Option<bool>,
-    /// The incidents that are part of this outage.
+    /// The incidents that are part of this outage or storm.
     parent: Option<IncidentId>,
-    /// Leave out those that are part of an outage, which stands for them.
+    /// Leave out those that are part of an outage or a storm, which stands for them.
     folded: Option<bool>,
+    /// The open incidents that this silence mutes.
+    silence: Option<i64>,
     #[param(inline)]
     sort: Option<IncidentOrder>,
 }
@@ -104,7 +108,8 @@ async fn list_incidents(
         .and("assignee = ?", filter.assignee)
         .and("(assignee IS NOT NULL) = ?", filter.assigned)
         .and("(acknowledged_by IS NOT NULL) = ?", filter.acknowledged)
-        .and("parent_id = ?", filter.parent);
+        .and("parent_id = ?", filter.parent)
+        .and("host_id IS NOT NULL AND silence_id = ?", filter.silence);
     Ok(Json(sorted(&app, &mut select, filter.sort.unwrap_or_default(), &paging).await?))
 }
 
@@ -160,6 +165,7 @@ async fn get_incident(State(app): State<App>, Path(id): Path<IncidentId>) -> Res
         holds,
         earlier: earlier_cases(&mut db, id).await?,
         outage: outages::find_outage(&mut db, id, app.clock.now()).await?,
+        storm: storms::find_storm(&mut db, id).await?,
     };
     db.commit().await?;
     Ok(Json(detail))

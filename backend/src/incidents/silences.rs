@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::{Extension, Json};
 use chrono::TimeDelta;
-use gpuward_protocol::api::{Incident, IncidentState, NewSilence};
+use gpuward_protocol::api::{Incident, IncidentState, NewIncidentSilence};
 use gpuward_protocol::{IncidentId, Timestamp};
 use utoipa_axum::routes;
 
@@ -15,18 +15,13 @@ use crate::alerts;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Body, Path, Routes};
-use crate::work::{SERVER, Work};
+use crate::work::SERVER;
 use crate::worker::Worker;
 
 const LONGEST_MINUTES: u32 = 30 * 24 * 60;
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::OPERATOR, routes!(silence_incident, unsilence_incident));
-}
-
-pub async fn is_silenced(work: &mut Work, id: IncidentId) -> Result<bool> {
-    let query = sqlx::query_scalar("SELECT (silenced_until > $2) IS TRUE FROM incidents WHERE id = $1");
-    Ok(query.bind(id).bind(work.now).fetch_one(work.db()).await?)
 }
 
 async fn set(triage: &mut Triage, until: Option<Timestamp>) -> Result<()> {
@@ -37,12 +32,12 @@ async fn set(triage: &mut Triage, until: Option<Timestamp>) -> Result<()> {
 
 /// Send no notice of an incident for a time, except that of its end. Repairs and holds go on
 #[utoipa::path(post, path = "/api/v1/incidents/{id}/silence", tag = "incidents", params(("id" = i64, Path)),
-    request_body = NewSilence, responses((status = OK, body = Incident)))]
+    request_body = NewIncidentSilence, responses((status = OK, body = Incident)))]
 async fn silence_incident(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
     Path(id): Path<IncidentId>,
-    Body(NewSilence { minutes }): Body<NewSilence>,
+    Body(NewIncidentSilence { minutes }): Body<NewIncidentSilence>,
 ) -> Result<Json<Incident>> {
     if !(1..=LONGEST_MINUTES).contains(&minutes) {
         return Err(Error::invalid(format!(

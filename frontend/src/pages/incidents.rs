@@ -1,4 +1,4 @@
-//! Incidents, with each outage standing for the hosts in it.
+//! Incidents, with each outage and storm standing for the hosts in it.
 
 use gpuward_protocol::api::{Change, Fleet, Incident, IncidentFilter, IncidentState, Role};
 use gpuward_protocol::{Class, FindingKind, IncidentId, Severity};
@@ -30,14 +30,16 @@ pub fn badge(fleet: &Fleet) -> (i64, Tone) {
 }
 
 pub fn page() -> AnyView {
-    let all = ["state", "severity", "class", "kind", "host", "assignee", "parent"].map(Parameter::new);
-    let [state, severity, class, kind, host, assignee, parent] = all;
+    let all =
+        ["state", "severity", "class", "kind", "host", "assignee", "parent", "silence"].map(Parameter::new);
+    let [state, severity, class, kind, host, assignee, parent, silence] = all;
     let sort = Sort::new(&[("Began", "-id"), ("Severity", "-severity"), ("Host", "host")]);
     let incidents = List::<Incident>::get(&[Change::Incidents], ROWS, move || {
         let everything = state.get().as_deref() == Some("all");
         let is_nobody = assignee.get().as_deref() == Some(NOBODY);
-        let is_folded =
-            host.get().is_none() && parent.get().is_none() && (is_nobody || assignee.get().is_none());
+        // A parent need not match a filter that its children do.
+        let is_folded = [severity, class, kind, host, parent, silence].iter().all(|it| it.get().is_none())
+            && (is_nobody || assignee.get().is_none());
         let parameters = [
             ("state", (!everything).then(|| state.parsed().unwrap_or(IncidentFilter::Open).to_string())),
             ("severity", severity.get()),
@@ -46,6 +48,7 @@ pub fn page() -> AnyView {
             ("host", host.get()),
             if is_nobody { ("assigned", Some("false".to_owned())) } else { ("assignee", assignee.get()) },
             ("parent", parent.get()),
+            ("silence", silence.get()),
             ("folded", is_folded.then(|| "true".to_owned())),
             ("sort", Some(sort.get())),
         ];
@@ -58,11 +61,12 @@ pub fn page() -> AnyView {
     let classes = any("Any cause", Class::ALL.iter().map(|it| (it.as_str(), it.words())).collect());
     let kinds = any("Any kind", FindingKind::ALL.iter().map(|it| (it.as_str(), it.as_str())).collect());
     let within = move || {
-        let outage = parent.parsed::<IncidentId>()?;
-        Some(view! { <p>"The hosts that went dark in "{links::incident(outage)}"."</p> })
+        let of_parent = |id| view! { <p>"The incidents that are part of "{links::incident(id)}"."</p> };
+        let of_silence = |id| view! { <p>"The incidents that "{links::link("/silences", format!("silence {id}"))}" mutes."</p> };
+        parent.parsed::<IncidentId>().map(of_parent).or_else(|| silence.parsed::<i64>().map(of_silence))
     };
     view! {
-        <PageHeading title="Incidents" />
+        <PageHeading title="Incidents"><a class="button" href="/silences" data-testid="silences">"Silences"</a></PageHeading>
         <div class="incident-filters">
             <FilterBar parameters=all.to_vec()>
                 {button_filter("State", state, states)}
@@ -130,10 +134,10 @@ fn row(incident: &Incident, selection: Selection) -> AnyView {
         <small class="parts">
             <span>{incident.class.words()}</span>
             {next.map(|repair| view! { <span>"Recommended: "{repair.label()}</span> })}
-            {incident.parent_id.map(|outage| view! { <span>"Part of "{links::incident(outage)}</span> })}
+            {incident.parent_id.map(|parent| view! { <span>"Part of "{links::incident(parent)}</span> })}
         </small>
     };
-    let host = match incident.outage_hosts {
+    let host = match incident.hosts_under() {
         Some(hosts) => {
             let each = format!("/incidents?state=all&parent={}", incident.id);
             let link = view! { <a href=each data-testid="unfold">{format::count(hosts, "host")}</a> };

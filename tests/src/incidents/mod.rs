@@ -1,10 +1,14 @@
 //! What people make of incidents, and hosts that go dark together.
 
 mod false_alarms;
+mod heartbeat;
 mod outages;
+mod routing;
 mod triage;
 
-use gpuward_protocol::api::{Incident, IncidentDetail, NoticeKind};
+use std::collections::HashSet;
+
+use gpuward_protocol::api::{Incident, IncidentDetail, Notice, NoticeKind};
 
 pub use self::outages::{rack, until_dark};
 use crate::support::{Api, Receiver, ScriptedHost, Site, eventually, xid_line};
@@ -24,9 +28,16 @@ async fn strike(site: &Site, host: &mut ScriptedHost, gpu: u8, code: u32) -> Inc
     site.list(&format!("/api/v1/incidents?host={}", host.inventory.name)).await.remove(0)
 }
 
-/// The kinds of all the notices that have been queued, once each has arrived.
-pub async fn heard(site: &Site, receiver: &Receiver) -> Vec<NoticeKind> {
+/// All the notices that have been queued, once each has arrived.
+async fn arrived(site: &Site, receiver: &Receiver) -> Vec<Notice> {
     let is_empty = async || (site.count("deliveries WHERE state = 'pending'").await == 0).then_some(());
     eventually("the outbox is empty", is_empty).await;
-    receiver.notices().into_iter().map(|(_, notice)| notice.kind).collect()
+    // A jump of the clock can end the lease of one that is on its way, which is then sent again under its id.
+    let mut ids = HashSet::new();
+    receiver.notices().into_iter().filter_map(|(id, notice)| ids.insert(id).then_some(notice)).collect()
+}
+
+/// Their kinds.
+pub async fn heard(site: &Site, receiver: &Receiver) -> Vec<NoticeKind> {
+    arrived(site, receiver).await.iter().map(|notice| notice.kind).collect()
 }

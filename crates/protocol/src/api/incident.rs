@@ -43,11 +43,11 @@ named_enum! {
 #[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct Incident {
     pub id: IncidentId,
-    /// For an outage, the first of its hosts to go dark.
+    /// For an outage or a storm, the first of its hosts.
     pub host: String,
     pub simulated: bool,
     pub kind: FindingKind,
-    /// The Xid, SXid or CUDA error number.
+    /// The Xid, SXid or CUDA error number, or the `id` of the rule that opened it.
     pub code: Option<i64>,
     pub class: Class,
     pub severity: Severity,
@@ -75,13 +75,24 @@ pub struct Incident {
     pub resolution: Option<String>,
     /// For an outage, how many hosts went dark together. Null for an incident of one host.
     pub outage_hosts: Option<i32>,
-    /// The outage that it is part of, whose notices stand for its own.
+    /// For a storm, how many hosts it has struck. Null for any other incident.
+    pub storm_hosts: Option<i32>,
+    /// The outage or the storm that it is part of, whose notices stand for its own.
     pub parent_id: Option<IncidentId>,
     /// Who said that they are on it. It is forgotten if the incident becomes more severe.
     pub acknowledged_by: Option<String>,
     pub assignee: Option<String>,
     pub silenced_until: Option<DateTime<Utc>>,
+    /// The silence that matches it and ends last, while it is open. For a parent, one of its children's if each has one.
+    pub silence_id: Option<i64>,
     pub false_alarm: bool,
+}
+
+impl Incident {
+    /// How many hosts it stands for, if it is an outage or a storm.
+    pub fn hosts_under(&self) -> Option<i32> {
+        self.outage_hosts.or(self.storm_hosts)
+    }
 }
 
 /// Why an incident is closed by hand.
@@ -111,6 +122,21 @@ pub struct IncidentDetail {
     /// The last 10 incidents before it on its cards and its host, newest first.
     pub earlier: Vec<EarlierCase>,
     pub outage: Option<Outage>,
+    pub storm: Option<Storm>,
+}
+
+/// Many incidents that came together. `?parent=` lists them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
+pub struct Storm {
+    /// Whether they are of any kinds, and not all one fault.
+    pub mixed: bool,
+    /// The labels, the driver and the GPU model that all their hosts have, the most telling first.
+    pub shared: Vec<String>,
+    pub incidents: i64,
+    /// How many of them are still open, and how many GPUs those touch.
+    pub open: i64,
+    pub gpus: i64,
 }
 
 /// Hosts that went dark together. `?parent=` lists their own incidents.

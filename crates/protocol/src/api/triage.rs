@@ -24,7 +24,7 @@ pub struct NewComment {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct NewSilence {
+pub struct NewIncidentSilence {
     /// From now, and for at most 30 days.
     pub minutes: u32,
 }

@@ -87,6 +87,7 @@ fn label(incident: &Incident) -> String {
     match (incident.kind, incident.code) {
         (FindingKind::Xid, Some(code)) => format!("Xid {code}"),
         (FindingKind::Sxid, Some(code)) => format!("SXid {code}"),
+        (FindingKind::Threshold | FindingKind::IdleHolder, _) => "Rule".to_owned(),
         (_, Some(code)) => format!("Error {code}"),
         (_, None) => "Fault".to_owned(),
     }

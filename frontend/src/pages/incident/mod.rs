@@ -2,6 +2,7 @@
 
 mod before_after;
 mod outage;
+mod storm;
 mod timeline;
 pub mod triage;
 mod verdict;
@@ -28,9 +29,13 @@ pub fn page(id: String) -> AnyView {
 }
 
 fn content(detail: Memo<IncidentDetail>) -> AnyView {
-    let is_outage = detail.read_untracked().outage.is_some();
+    let id = detail.read_untracked().incident.id;
+    let (is_outage, is_storm) =
+        (detail.read_untracked().outage.is_some(), detail.read_untracked().storm.is_some());
     let (response, proof) = if is_outage {
-        (draw(detail, outage::response), outage::hosts(detail.read_untracked().incident.id))
+        (draw(detail, outage::response), outage::hosts(id))
+    } else if is_storm {
+        (draw(detail, storm::response), storm::incidents(id))
     } else {
         (repair::of_incident(detail), proof(detail))
     };
@@ -48,7 +53,7 @@ fn content(detail: Memo<IncidentDetail>) -> AnyView {
             <div class="stack response">
                 {draw(detail, resolution)}
                 {response}
-                {(!is_outage).then(earlier)}
+                {(!is_outage && !is_storm).then(earlier)}
                 {timeline::card(detail)}
             </div>
             <div class="stack proof">{proof}</div>
@@ -58,7 +63,7 @@ fn content(detail: Memo<IncidentDetail>) -> AnyView {
 
 fn heading(detail: &IncidentDetail) -> AnyView {
     let incident = &detail.incident;
-    let subject = match incident.outage_hosts {
+    let subject = match incident.hosts_under() {
         Some(_) => tags::simulated(incident.simulated),
         None => links::host(&incident.host, incident.simulated),
     };

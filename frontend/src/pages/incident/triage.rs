@@ -1,7 +1,7 @@
 //! What people make of an incident: acknowledging, assigning, silencing and closing it.
 
 use gpuward_protocol::api::{
-    Assignee, Assignment, Incident, IncidentDetail, IncidentState, NewSilence, Page, Resolution, Role,
+    Assignee, Assignment, Incident, IncidentDetail, IncidentState, NewIncidentSilence, Page, Resolution, Role,
 };
 
 use crate::data::{Client, Operation, Query, url};
@@ -15,7 +15,7 @@ use crate::ui::states::outcome;
 use crate::ui::tags::{Tone, tag};
 use crate::ui::time;
 
-const SILENCES: [(&str, &str); 6] = [
+pub const SILENCES: [(&str, &str); 6] = [
     ("60", "1 hour"),
     ("240", "4 hours"),
     ("480", "8 hours"),
@@ -31,12 +31,15 @@ pub fn standing(incident: &Incident) -> AnyView {
     let silence = incident
         .silenced_until
         .map(|until| view! { <span class="tag active">"Silenced until "{time::moment_utc(until)}</span> });
+    let matched =
+        incident.silence_id.map(|_| view! { <a class="tag active" href="/silences">"Silenced"</a> });
     let false_alarm = incident.false_alarm.then(|| tag(Tone::Plain, "False alarm"));
     [
         false_alarm,
         by("Acknowledged by", &incident.acknowledged_by),
         by("Assigned to", &incident.assignee),
         silence,
+        matched,
     ]
     .into_any()
 }
@@ -77,9 +80,9 @@ pub fn controls(detail: Memo<IncidentDetail>) -> AnyView {
             )}
         }
     };
-    let can_close = is(|it| it.state == IncidentState::Open && it.outage_hosts.is_none());
+    let can_close = is(|it| it.state == IncidentState::Open && it.hosts_under().is_none());
     let can_dismiss =
-        is(|it| it.state != IncidentState::Repairing && it.outage_hosts.is_none() && !it.false_alarm);
+        is(|it| it.state != IncidentState::Repairing && it.hosts_under().is_none() && !it.false_alarm);
     view! {
         <div class="controls" role="group" aria-label="Triage">
             {show_if(is(|it| it.resolved_at.is_none()), while_open)}
@@ -148,7 +151,7 @@ impl Triage {
     fn silence(self, is_open: RwSignal<bool>) -> AnyView {
         let (operation, value) = (self.operation, RwSignal::new(SILENCES[0].0.to_owned()));
         let submit = move || {
-            let body = NewSilence { minutes: value.get_untracked().parse().unwrap_or_default() };
+            let body = NewIncidentSilence { minutes: value.get_untracked().parse().unwrap_or_default() };
             operation
                 .run_then(|client| client.submit(self.path("silence"), body), move |()| is_open.set(false));
         };

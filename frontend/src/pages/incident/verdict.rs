@@ -15,8 +15,8 @@ pub fn verdict(detail: &IncidentDetail) -> AnyView {
     let incident = &detail.incident;
     let doubt =
         "This comes from a line or a report that any user could have written. Nothing else has confirmed it.";
-    let outage = incident.parent_id.map(|outage| {
-        view! { <p class="notice active">"Other hosts went dark with it: see "{links::incident(outage)}"."</p> }
+    let parent = incident.parent_id.map(|parent| {
+        view! { <p class="notice active">"It came together with others: see "{links::incident(parent)}", whose alerts stand for it."</p> }
     });
     let hurt = match (incident.affected.as_slice(), detail.gpus.is_empty()) {
         ([], true) => None,
@@ -27,7 +27,7 @@ pub fn verdict(detail: &IncidentDetail) -> AnyView {
     known.extend(hurt.map(|hurt| ("Who is hurt", hurt)));
     known.extend(relapses(&detail.earlier).map(|words| ("Before", text(words))));
     view! {
-        {outage}
+        {parent}
         <p data-testid="summary">{incident.summary.clone()}</p>
         {(!incident.trusted).then(|| notice(Tone::Warn, doubt))}
         {(!known.is_empty()).then(|| view! { <div data-testid="incident-facts">{facts(known)}</div> })}
