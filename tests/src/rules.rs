@@ -45,7 +45,8 @@ async fn round(site: &Site) {
         site.advance(0);
         let done = sqlx::query(
             "SELECT FROM rule_rounds WHERE last_at > $1 AND NOT EXISTS (
-                 SELECT FROM rule_alarms WHERE outdated AND host_id NOT IN (SELECT host_id FROM covered_hosts))",
+                 SELECT FROM rule_alarms
+                 WHERE outdated AND host_id NOT IN (SELECT host_id FROM covered_hosts WHERE ends_at > last_at))",
         );
         done.bind(due).fetch_optional(site.server.pool()).await.unwrap()
     })
@@ -74,7 +75,7 @@ async fn a_threshold_counts_only_time_that_was_seen_and_opens_one_incident_that_
     let site = Site::start().await;
     let mut host = site.host("node-1").await;
     run_on(&mut host, 0, &[in_slurm("77", process(4242, "ada"))]);
-    site.post(RULES, hot_memory()).await.ok();
+    let rule: Rule = site.post(RULES, hot_memory()).await.json();
 
     // A dip starts the count again. An unread metric and a server's downtime only pause it.
     show(&site, &mut host, 2, HOT).await;
@@ -94,7 +95,7 @@ async fn a_threshold_counts_only_time_that_was_seen_and_opens_one_incident_that_
 
     let incident = site.only_incident().await;
     assert_eq!((incident.kind, incident.severity), (FindingKind::Threshold, Severity::Critical));
-    assert_eq!(incident.title, "Hot memory: GPU 0 reads 97 °C");
+    assert_eq!((&*incident.title, incident.code), ("Hot memory: GPU 0 reads 97 °C", Some(rule.id)));
     assert_eq!(
         incident.summary,
         "GPU 0 reads 97 °C. In use by Slurm job 77 (user ada). \
@@ -184,13 +185,9 @@ async fn rules_are_checked_previewed_changed_and_deleted_and_their_incidents_fol
     site.post(&close, json!({"reason": "The fans are on order"})).await.ok();
     show(&site, &mut host, 1, COOL).await;
     show(&site, &mut host, 1, HOT).await;
-    eventually("the rule is quiet", async || {
-        (site.count("rule_alarms WHERE outdated").await == 0).then_some(())
-    })
-    .await;
     assert_eq!(site.open_incidents().await, []);
     show(&site, &mut host, 3, [Some(97); 2]).await;
-    let last = eventually("it opens again", async || site.open_incidents().await.pop()).await;
+    let last = site.only_incident().await;
 
     // A real fault on the same GPU is an incident of its own, and outlives the rule.
     host.log(xid_line(0, 48, "An uncorrectable double bit error"));

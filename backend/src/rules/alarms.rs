@@ -81,18 +81,18 @@ struct Firing {
 /// `None` while every GPU is unread or recovering, which leaves the incident as it is.
 async fn describe(
     work: &mut Work,
-    rule: i64,
+    id: i64,
     host: &HostRecord,
     mut gpus: Vec<Firing>,
 ) -> Result<Option<Alarm>> {
-    let rule = sqlx::query_as("SELECT * FROM rules WHERE id = $1").bind(rule);
+    let rule = sqlx::query_as("SELECT * FROM rules WHERE id = $1").bind(id);
     let rule: NewRule = rule.fetch_one(work.db()).await?;
     gpus.retain(|gpu| gpu.streak.is_current());
     let readings: Vec<_> = gpus.iter().map(|gpu| (gpu.pci, gpu.streak.reading())).collect();
     let began_at = gpus.iter().map(|gpu| gpu.streak.began_at).min();
     let seen_at = gpus.iter().map(|gpu| gpu.streak.quoted_at).max();
     Ok(began_at.zip(seen_at).map(|(began_at, seen_at)| Alarm {
-        verdict: rules::verdict(&host.view(false), &rule, &readings),
+        verdict: rules::verdict(&host.view(false), id, &rule, &readings),
         gpus: gpus.iter().map(|gpu| gpu.gpu_id).collect(),
         began_at,
         seen_at,

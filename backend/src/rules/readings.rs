@@ -83,7 +83,9 @@ pub async fn visit_hosts(
     wants_samples: bool,
     mut visit: impl FnMut(&Host),
 ) -> Result<()> {
-    let mut hosts = sqlx::query_as::<_, Host>(HOSTS).bind(now - FRESH_FOR).bind(wants_samples).fetch(db);
+    // A plan that was kept from when the hour's partition was empty would scan all of it for each host.
+    let hosts = sqlx::query_as::<_, Host>(HOSTS).persistent(false);
+    let mut hosts = hosts.bind(now - FRESH_FOR).bind(wants_samples).fetch(db);
     while let Some(mut host) = hosts.try_next().await? {
         host.newest = host.frames.as_deref().map(StoredFrame::newest_in).transpose()?.flatten();
         visit(&host);

@@ -9,6 +9,7 @@ mod describe;
 pub mod desktop;
 pub mod doctor;
 pub mod explain;
+pub mod exposition;
 pub mod fitness;
 pub mod health;
 pub mod job;

@@ -50,7 +50,7 @@ impl Assessed {
             slots: Vec::new(),
             title: "Kubernetes cannot allocate all of the node's GPUs".to_owned(),
             summary: format!("On the node {}: {}", self.node.name, fault.words),
-            not_checked: "Whether any pod is waiting for them.".to_owned(),
+            not_checked: "Pending pods were not looked at.".to_owned(),
             advice: advice.to_owned(),
             affected: Vec::new(),
             recommended: None,

@@ -14,7 +14,9 @@ use crate::text::{capitalised, list};
 type Firing = (PciAddress, f64);
 
 /// It lists no slots and recommends nothing, since a rule says nothing of whether a GPU is sound.
-pub fn verdict(host: &HostView, rule: &NewRule, firing: &[Firing]) -> Verdict {
+///
+/// Its code is the rule's `id`, so that a silence or a storm tells one rule from another.
+pub fn verdict(host: &HostView, id: i64, rule: &NewRule, firing: &[Firing]) -> Verdict {
     let affected = users(host, firing);
     let (kind, class, (headline, account), advice) = match rule.trigger {
         Trigger::Idle => (
@@ -32,13 +34,13 @@ pub fn verdict(host: &HostView, rule: &NewRule, firing: &[Firing]) -> Verdict {
     };
     Verdict {
         kind,
-        code: None,
+        code: id.try_into().ok(),
         class,
         severity: rule.severity,
         slots: Vec::new(),
         title: format!("{}: {headline}", rule.name),
         summary: format!("{account} The rule “{}” is: {rule}.", rule.name),
-        not_checked: "Why it is so. A rule only compares readings.".to_owned(),
+        not_checked: "The cause was not looked for, since a rule only compares readings.".to_owned(),
         advice: advice.to_owned(),
         affected,
         recommended: None,
