@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::DEFAULT_STATE_DIR;
 use super::control::Listener;
+use crate::exporter::{self, Listen};
 use crate::linux::{ChildProcesses, Linux, Programs, Roots, SystemClock};
 use crate::spool::{self, Spool};
 use crate::state::{Durability, StateDir};
@@ -64,6 +65,21 @@ pub struct Options {
     #[arg(long, env = "GPUWARD_SPOOL_LIMIT", value_name = "SIZE", default_value = "64MiB", value_parser = parse_size)]
     spool_limit: u64,
 
+    /// Serve GPU metrics to Prometheus under dcgm-exporter's names. With no address, on 0.0.0.0:9400
+    #[arg(
+        long,
+        env = "GPUWARD_METRICS_LISTEN",
+        value_name = "ADDRESS",
+        num_args = 0..=1,
+        default_value = "off",
+        default_missing_value = Listen::USUAL
+    )]
+    metrics_listen: Listen,
+
+    /// Do not read the profiling metrics of Hopper and later cards, such as tensor core activity
+    #[arg(long, env = "GPUWARD_NO_PROFILING", value_parser = clap::builder::FalseyValueParser::new())]
+    no_profiling: bool,
+
     #[command(flatten, next_help_heading = "Paths")]
     roots: Roots,
 
@@ -85,6 +101,8 @@ impl Options {
             label: Vec::new(),
             allow_repairs: BTreeSet::new(),
             spool_limit: spool::DEFAULT_LIMIT,
+            metrics_listen: Listen::default(),
+            no_profiling: false,
             roots: Roots::default(),
             job_socket: JobSocket::default(),
             programs: Programs::default(),
@@ -120,7 +138,17 @@ impl Options {
 /// Runs the agent until `stop`. The program must call [`child_role`](crate::child_role) first in `main`.
 pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()> {
     let settings = options.settings()?;
-    let Options { address, state_dir, spool_limit, roots, job_socket, programs, .. } = options;
+    let Options {
+        address,
+        state_dir,
+        spool_limit,
+        metrics_listen,
+        no_profiling,
+        roots,
+        job_socket,
+        programs,
+        ..
+    } = options;
     let uplink = Arc::new(Client::new(&address)?);
     let trees =
         [("--proc-root", &roots.proc_root), ("--sys-root", &roots.sys_root), ("--dev-root", &roots.dev_root)];
@@ -132,7 +160,7 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
     let spool = Spool::open(state.subfolder("spool")?, spool_limit);
     let spool = spool.with_context(|| format!("cannot open the spool in {}", state_dir.display()))?;
     let clock = Arc::new(SystemClock::new(&roots.proc_root)?);
-    let launcher = Arc::new(ChildProcesses::new(roots.proc_root.clone()));
+    let launcher = Arc::new(ChildProcesses::new(roots.proc_root.clone(), !no_profiling));
     let jobs = watch::Listener::open(&job_socket, roots.proc_root.clone());
     let system = Arc::new(Linux::new(roots, programs, clock.clone(), &state_dir));
     let supervisor =
@@ -145,23 +173,24 @@ pub async fn run(options: Options, stop: CancellationToken) -> anyhow::Result<()
         result = supervisor.run(stop) => result,
         Some(never) = async { Some(control.as_ref().ok()?.serve(&supervisor).await) } => match never {},
         never = jobs.serve(|report| supervisor.report_job(report)) => match never {},
+        failure = exporter::serve(metrics_listen, || supervisor.metrics()) => match failure? {},
     }
 }
 
-fn parse_name(text: &str) -> Result<String, String> {
+pub(crate) fn parse_name(text: &str) -> Result<String, String> {
     let text = text.trim();
     let is_plain = !text.is_empty() && text.len() <= limits::NAME_BYTES && !text.contains(char::is_control);
     let rule = || format!("a name is 1 to {} bytes, with no control character", limits::NAME_BYTES);
     is_plain.then(|| text.to_owned()).ok_or_else(rule)
 }
 
-fn parse_label(text: &str) -> Result<(String, String), String> {
+pub(crate) fn parse_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("a label is KEY=VALUE, such as rack=r12")?;
     Ok((parse_name(key)?, parse_name(value)?))
 }
 
 /// A variable that is set to a yes or a no means what it looks like.
-fn parse_repairs(text: &str) -> Result<BTreeSet<RepairKind>, String> {
+pub(crate) fn parse_repairs(text: &str) -> Result<BTreeSet<RepairKind>, String> {
     match text.trim().to_ascii_lowercase().as_str() {
         "all" | "true" | "yes" | "1" => Ok(repairs_of_a_host().collect()),
         "none" | "false" | "no" | "0" | "" => Ok(BTreeSet::new()),
@@ -238,6 +267,7 @@ mod tests {
             ("--label rack", "KEY=VALUE"),
             ("--spool-limit 64", "at least 64KiB"),
             ("--spool-limit 1.5GB", "whole number"),
+            ("--metrics-listen=9400", "an IP address and a port"),
             ("--pin abc", "64 hexadecimal digits"),
         ] {
             assert!(parse(arguments).err().unwrap().contains(cause), "{arguments}");

@@ -1,6 +1,6 @@
 //! What the sampler needs of a host's GPUs. NVML provides it, and so does the simulator.
 
-use gpuward_protocol::agent::{Card, DriverStatus, DriverVersions, Fabric, Process};
+use gpuward_protocol::agent::{Card, DriverStatus, DriverVersions, Fabric, InstanceSample, Process};
 use gpuward_protocol::{PciAddress, Sample};
 
 /// A driver and its GPUs, which are numbered from zero as nvidia-smi numbers them.
@@ -39,6 +39,7 @@ pub struct Driver {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Measurement {
     pub sample: Sample,
+    pub instances: Vec<InstanceSample>,
     /// `None` where the list cannot be read.
     pub processes: Option<Vec<Process>>,
     /// `None` where the card is in no NVSwitch fabric.

@@ -1,6 +1,8 @@
 //! What a sampler tells its supervisor: one JSON object a line, where it is a child process.
 
-use gpuward_protocol::agent::{Card, DriverStatus, DriverVersions, Fabric, Process, Reach};
+use gpuward_protocol::agent::{
+    Card, DriverStatus, DriverVersions, Fabric, InstanceSample, Process, Reach, SlotSample,
+};
 use gpuward_protocol::{PciAddress, Sample};
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +32,14 @@ pub struct Reading {
     pub detail: Option<String>,
     /// Empty unless the GPU is answering.
     pub sample: Sample,
+    pub instances: Vec<InstanceSample>,
     /// With their names and users filled in. `None` where the list cannot be read.
     pub processes: Option<Vec<Process>>,
     pub fabric: Option<Fabric>,
+}
+
+impl Reading {
+    pub fn slot_sample(&self) -> SlotSample {
+        SlotSample { pci: self.pci, values: self.sample.clone(), instances: self.instances.clone() }
+    }
 }

@@ -12,4 +12,4 @@ mod tests;
 pub use hardware::{Driver, GpuError, Hardware, Measurement};
 pub use message::{Reading, SamplerMessage};
 pub use role::run;
-pub use serve::{SUBCOMMAND, serve};
+pub use serve::{PROFILING, SUBCOMMAND, serve};

@@ -137,8 +137,8 @@ impl Gpu {
 
     fn take_reading(&mut self, pci: PciAddress, last_question: impl Fn() -> Option<&'static str>) -> Reading {
         match self.unsent.take() {
-            Some(Ok(Measurement { sample, processes, fabric })) => {
-                Reading { pci, reach: Reach::Answering, detail: None, sample, processes, fabric }
+            Some(Ok(Measurement { sample, instances, processes, fabric })) => {
+                Reading { pci, reach: Reach::Answering, detail: None, sample, instances, processes, fabric }
             }
             Some(Err(GpuError::Lost(detail))) => without_data(pci, Reach::Lost, Some(detail)),
             Some(Err(GpuError::Failing(detail))) => without_data(pci, Reach::Failing, Some(detail)),
@@ -155,5 +155,13 @@ impl Gpu {
 }
 
 fn without_data(pci: PciAddress, reach: Reach, detail: Option<String>) -> Reading {
-    Reading { pci, reach, detail, sample: Sample::default(), processes: None, fabric: None }
+    Reading {
+        pci,
+        reach,
+        detail,
+        sample: Sample::default(),
+        instances: Vec::new(),
+        processes: None,
+        fabric: None,
+    }
 }

@@ -10,14 +10,16 @@ use tokio::sync::mpsc::{self, Receiver};
 use super::SamplerMessage;
 use super::nvml::Nvidia;
 
-/// The hidden subcommand that the program must route to [`serve`]. Its one argument is the /proc root.
+/// The hidden subcommand that the program must route to [`serve`]. Its first argument is the /proc root.
 pub const SUBCOMMAND: &str = "internal-sampler";
+/// Its second argument, where the profiling metrics are wanted.
+pub const PROFILING: &str = "profiling";
 
 /// The child's `main`. Call it outside any tokio runtime.
 ///
 /// It writes one [`SamplerMessage`] a line on standard output, and exits when standard input closes.
-pub fn serve(proc_root: PathBuf) -> ExitCode {
-    match try_serve(proc_root) {
+pub fn serve(proc_root: PathBuf, profiling: bool) -> ExitCode {
+    match try_serve(Nvidia::new(proc_root, profiling)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "The sampler stopped: {error}.");
@@ -26,11 +28,11 @@ pub fn serve(proc_root: PathBuf) -> ExitCode {
     }
 }
 
-fn try_serve(proc_root: PathBuf) -> io::Result<()> {
+fn try_serve(hardware: Nvidia) -> io::Result<()> {
     thread::Builder::new().name("stdin".to_owned()).stack_size(64 << 10).spawn(exit_when_stdin_closes)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
     let (sender, receiver) = mpsc::channel(16);
-    runtime.block_on(async { tokio::join!(super::run(Nvidia::new(proc_root), sender), print(receiver)).1 })
+    runtime.block_on(async { tokio::join!(super::run(hardware, sender), print(receiver)).1 })
 }
 
 async fn print(mut messages: Receiver<SamplerMessage>) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpuward_protocol::agent::{JobReport, Process, Status, limits};
+use gpuward_protocol::agent::{JobReport, Process, Status, Workload, limits};
 
 use crate::text::{clip, clip_in_place};
 
@@ -39,7 +39,8 @@ pub(super) fn job(mut report: JobReport) -> JobReport {
 
 fn clip_process(process: &mut Process) {
     let Process { name, user, workload, .. } = process;
-    for text in [name, user, &mut workload.container, &mut workload.slurm_job, &mut workload.pod] {
+    let Workload { container, container_name, slurm_job, pod } = workload;
+    for text in [name, user, container, container_name, slurm_job, pod] {
         clip_in_place(text, limits::NAME_BYTES);
     }
 }

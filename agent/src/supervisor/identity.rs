@@ -1,12 +1,13 @@
 //! Who this host is to the server, and in which boot its agent ran last.
 
 use anyhow::{Context, bail};
-use gpuward_protocol::agent::Run;
+use gpuward_protocol::agent::{Enrolment, Run};
 use gpuward_protocol::{BootId, HostId, Stamp};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::state::StateDir;
+use crate::uplink::Uplink;
 
 const FILE: &str = "identity.json";
 
@@ -60,6 +61,26 @@ impl Identity {
     fn save(&self, state: &StateDir) -> anyhow::Result<()> {
         state.save(FILE, self)
     }
+}
+
+/// The credential of a host that has enrolled.
+pub(crate) fn credential(state: &StateDir) -> anyhow::Result<Option<String>> {
+    let identity: Option<Identity> = state.load(FILE)?;
+    Ok(identity.filter(|identity| identity.host.is_some()).map(|identity| identity.credential))
+}
+
+/// Enrols for a run that is still to come, so that an installer hears a refusal at first hand.
+pub(crate) async fn enrol_ahead(
+    state: &StateDir,
+    uplink: &dyn Uplink,
+    join_token: &str,
+    name: String,
+) -> anyhow::Result<()> {
+    let never_ran = || Identity { credential: new_credential(), host: None, boot: BootId(Uuid::nil()) };
+    let mut identity = state.load(FILE)?.unwrap_or_else(never_ran);
+    identity.save(state)?;
+    let enrolment = Enrolment { name, credential: identity.credential.clone(), simulated: false };
+    identity.enrolled_as(state, uplink.enrol(join_token, &enrolment).await?.host_id)
 }
 
 fn new_credential() -> String {

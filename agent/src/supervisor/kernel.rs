@@ -104,6 +104,7 @@ impl<'a> Watcher<'a> {
 
     fn send_unmatched(&mut self) {
         let Some(((pci, code), at, _)) = self.announced.pop_front() else { return };
+        self.agent.update(|view| view.set_last_xid(pci, code));
         if self.gate.admit(Some(Kind::Numbered(pci, code))) {
             self.agent.send(self.agent.event(at, Observation::NvmlXid { pci, code }));
             self.agent.notice_fault(Some(pci));
@@ -152,6 +153,7 @@ impl<'a> Watcher<'a> {
         self.lose(chunk.missed, "the kernel overwrote them before they were read");
         let mut events = Vec::new();
         let mut facts = Vec::new();
+        let (boot, mut last_xids) = (agent.clock.now().boot, BTreeMap::new());
         for mut entry in chunk.entries {
             let fact = parse(&entry.line.text);
             if let Some(xid) = xid_of(&entry, fact.as_ref()) {
@@ -159,12 +161,16 @@ impl<'a> Watcher<'a> {
                 self.announced.retain(|(announced, ..)| *announced != xid);
                 entry.line.seen_by_nvml = self.announced.len() < unmatched;
                 self.logged.insert(xid, Instant::now());
+                last_xids.extend(Some(xid).filter(|_| entry.at.boot == boot));
             }
             if self.gate.admit(fact.as_ref().map(Kind::from)) {
                 remember(agent, &entry);
                 events.push((agent.event(entry.at, Observation::Kernel(entry.line)), Some(entry.cursor)));
                 facts.extend(fact);
             }
+        }
+        if !last_xids.is_empty() {
+            agent.update(|view| last_xids.into_iter().for_each(|(pci, code)| view.set_last_xid(pci, code)));
         }
         let stored = events.last().and_then(|(_, cursor)| *cursor);
         self.unsaved_cursor = chunk.cursor.or(self.unsaved_cursor).filter(|&cursor| Some(cursor) != stored);

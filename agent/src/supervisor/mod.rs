@@ -20,7 +20,7 @@ mod delivery;
 mod flood;
 mod history;
 mod holds;
-mod identity;
+pub(crate) mod identity;
 mod kernel;
 mod load;
 mod mps;
@@ -38,6 +38,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use gpuward_diagnosis::exposition;
 use gpuward_protocol::agent::{DriverState, Frame, JobReport, Observation, Reach, limits};
 use gpuward_protocol::{Boottime, PciAddress, RepairKind};
 use tokio::sync::mpsc;
@@ -150,6 +151,15 @@ impl Supervisor {
         holds::resume(&self.agent)
     }
 
+    /// Whether the server took the last report.
+    pub fn is_accepted(&self) -> bool {
+        self.agent.accepted.borrow().is_some()
+    }
+
+    pub fn is_repairing(&self) -> bool {
+        futures_util::FutureExt::now_or_never(self.agent.holds.no_repair()).is_none()
+    }
+
     /// The GPUs about which NVML does not answer.
     pub fn hung_gpus(&self) -> Vec<PciAddress> {
         let status = self.agent.view().status();
@@ -160,6 +170,19 @@ impl Supervisor {
             .filter(|slot| all_hang || slot.reach == Reach::Hung)
             .map(|slot| slot.pci)
             .collect()
+    }
+
+    /// The GPUs' metrics, as Prometheus takes them.
+    pub fn metrics(&self) -> String {
+        let (settings, view) = (&self.agent.settings, self.agent.view());
+        exposition::render(&exposition::Host {
+            name: &settings.name,
+            simulated: settings.simulated,
+            driver_version: view.versions().driver.as_deref(),
+            cards: view.cards(),
+            status: Some(&view.status()),
+            samples: &view.fresh_samples(self.agent.clock.now().boottime),
+        })
     }
 
     /// Spools what `watch` found wrong with a job, cut to size. The caller vouches for whose job it is.

@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use gpuward_protocol::PciAddress;
-use gpuward_protocol::agent::{DriverState, DriverStatus, Frame, Reach, SlotSample, limits};
+use gpuward_protocol::agent::{DriverState, DriverStatus, Frame, Reach, limits};
 use tokio::sync::mpsc::Sender;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::agent::Agent;
 use super::backoff::Backoff;
+use super::view::View;
 use crate::launcher::RunningSampler;
 use crate::sampler::{Reading, SamplerMessage};
 
@@ -51,6 +52,8 @@ pub(super) async fn run(agent: &Agent, xids: &Sender<(PciAddress, u32)>) -> Infa
 }
 
 async fn stand_aside(agent: &Agent) {
+    // The driver is let go for a reset or a reload, after which an old Xid would keep an alert firing.
+    agent.update(View::forget_xids);
     while let Some(absence) = agent.holds.absence() {
         agent.update(|view| view.set_down(DriverState::Paused, Some(absence.reason().to_owned())));
         agent.holds.absence_ends(absence).await;
@@ -133,8 +136,7 @@ fn take_round(agent: &Agent, mut readings: Vec<Reading>) {
         processes.retain(|process| !agent.launcher.owns(process.pid));
     }
     let answering = readings.iter().filter(|reading| reading.reach == Reach::Answering);
-    let gpus: Vec<_> =
-        answering.map(|reading| SlotSample { pci: reading.pci, values: reading.sample.clone() }).collect();
+    let gpus: Vec<_> = answering.map(Reading::slot_sample).collect();
     if !gpus.is_empty() {
         agent.history().push(Frame { at, gpus });
     }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use gpuward_protocol::agent::{
-    Card, DriverState, DriverStatus, DriverVersions, Reach, SlotStatus, Status, Survey, limits,
+    Card, DriverState, DriverStatus, DriverVersions, InstanceSample, Reach, SlotSample, SlotStatus, Status,
+    Survey, limits,
 };
 use gpuward_protocol::{Boottime, Metric, PciAddress, RecoveryAction, Sample};
 
@@ -15,6 +16,7 @@ use crate::sampler::Reading;
 use crate::system::PciDevice;
 use crate::text::clip_in_place;
 
+const FRESH_FOR: Duration = Duration::from_secs(10);
 const QUIET_AFTER: Duration = Duration::from_secs(60);
 /// NVML shows a probe's memory and utilisation for a moment after it has gone.
 const PROBE_AFTERGLOW_ROUNDS: u64 = 3;
@@ -38,6 +40,7 @@ pub(crate) struct View {
     probed: BTreeMap<PciAddress, u64>,
     /// The most NVLinks that each GPU has had active together. It outlasts a sampler.
     nvlinks_seen_active: BTreeMap<PciAddress, u32>,
+    last_xids: BTreeMap<PciAddress, u32>,
     survey: Option<Survey>,
     /// Whether the first survey has come in or been given up on.
     is_surveyed: bool,
@@ -47,6 +50,7 @@ pub(crate) struct View {
 struct Listed {
     status: SlotStatus,
     load: Load,
+    instances: Vec<InstanceSample>,
     /// The last round in which it was not late.
     round: u64,
 }
@@ -112,6 +116,15 @@ impl View {
         self.last_samples.get(&pci)
     }
 
+    /// The samples of the listed GPUs that have answered in the last few seconds.
+    pub fn fresh_samples(&self, now: Boottime) -> Vec<SlotSample> {
+        let fresh = |(&pci, listed): (_, &Listed)| {
+            let (_, sample) = self.last_sample(pci).filter(|&&(at, _)| now.since(at) < FRESH_FOR)?;
+            Some(SlotSample { pci, values: sample.clone(), instances: listed.instances.clone() })
+        };
+        self.listed.iter().flatten().filter_map(fresh).collect()
+    }
+
     /// Whether NVML has said what it has to say about a slot since a round.
     pub fn is_fresh(&self, pci: PciAddress, since: u64) -> bool {
         let slot_is_fresh =
@@ -155,6 +168,17 @@ impl View {
         self.listed = None;
     }
 
+    pub fn set_last_xid(&mut self, pci: PciAddress, code: u32) {
+        // A file of lines can name any number of slots.
+        if self.last_xids.len() < limits::SLOTS_PER_HOST || self.last_xids.contains_key(&pci) {
+            self.last_xids.insert(pci, code);
+        }
+    }
+
+    pub fn forget_xids(&mut self) {
+        self.last_xids.clear();
+    }
+
     pub fn set_quiet_from(&mut self, pci: PciAddress, from: Boottime) {
         self.quiet_from.insert(pci, from);
     }
@@ -189,10 +213,15 @@ impl View {
     }
 
     fn judge(&mut self, before: Option<Listed>, reading: Reading, now: Boottime) -> Listed {
-        let Reading { pci, reach, detail, sample, mut processes, fabric } = reading;
+        let Reading { pci, reach, detail, sample, instances, mut processes, fabric } = reading;
         if reach == Reach::NotAsked {
             // A slow call is not news. The sampler calls it hung within seconds.
-            let unknown = || Listed { status: SlotStatus::new(pci, reach), load: Load::default(), round: 0 };
+            let unknown = || Listed {
+                status: SlotStatus::new(pci, reach),
+                load: Load::default(),
+                instances: Vec::new(),
+                round: 0,
+            };
             return before.unwrap_or_else(unknown);
         }
         let memory_mib = self.card(pci).and_then(|card| card.memory_mib);
@@ -231,8 +260,9 @@ impl View {
             nvlinks_active,
             nvlinks_seen_active,
             fabric,
+            last_xid: None,
         };
-        Listed { status, load, round: self.rounds }
+        Listed { status, load, instances, round: self.rounds }
     }
 
     pub fn slot(&self, pci: PciAddress) -> Option<SlotStatus> {
@@ -277,6 +307,7 @@ impl View {
     /// The view as the server takes it, within its limits.
     pub fn status(&self) -> Status {
         let mut slots: Vec<_> = self.slots().collect();
+        slots.iter_mut().for_each(|slot| slot.last_xid = self.last_xids.get(&slot.pci).copied());
         if let Some(survey) = &self.survey {
             mps::list_clients(&mut slots, survey);
         }

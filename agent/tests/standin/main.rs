@@ -4,6 +4,7 @@ mod agent;
 mod deep;
 mod doctor;
 mod epilog;
+mod exporter;
 mod machine;
 mod probe;
 mod repairs;

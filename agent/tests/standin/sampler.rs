@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use gpuward_agent::sampler::{Reading, SUBCOMMAND, SamplerMessage};
+use gpuward_agent::sampler::{PROFILING, Reading, SUBCOMMAND, SamplerMessage};
 use gpuward_protocol::agent::Reach::{Answering, Failing, Hung, Lost};
 use gpuward_protocol::agent::{Card, ComputeMode, DriverState, DriverVersions, Fabric, NvlinkEnds, Reach};
 use gpuward_protocol::{Metric, PciAddress};
@@ -23,7 +23,8 @@ struct Sampler {
 impl Sampler {
     fn start(machine: &Machine) -> Self {
         let mut command = machine.agent();
-        command.arg(SUBCOMMAND).arg(machine.host.proc_root()).stdin(Stdio::piped()).stdout(Stdio::piped());
+        command.arg(SUBCOMMAND).arg(machine.host.proc_root()).arg(PROFILING);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self { child, lines, versions: DriverVersions::default(), cards: Vec::new(), xids: Vec::new() }
@@ -80,9 +81,11 @@ async fn a_healthy_card_has_its_whole_identity_and_every_metric() {
         gpu.processes.push(Process::new(4242, "python3", 20_000));
         gpu.fields.extend([(3, 31), (4, 32), (5, 33), (6, 34), (142, 35), (143, 36), (144, 1), (230, 4)]);
         gpu.fields.extend([(163, 1), (161, 2), (162, 3)]);
+        gpu.profile.iter_mut().for_each(|(&id, value)| *value = f64::from(id) + 0.5);
+        gpu.vgpu_licensed = Some(true);
     });
     let mut sampler = Sampler::start(&machine);
-    // PCIe traffic is left out of a round in which the machine held the sampler up.
+    // A rate needs two rounds.
     let readings = sampler.until(|_, readings| readings[0].sample.iter().count() == Metric::ALL.len()).await;
 
     let values: Vec<_> =
@@ -91,11 +94,14 @@ async fn a_healthy_card_has_its_whole_identity_and_every_metric() {
         values.join(" "),
         "utilization=80 memory_utilization=40 memory_used=20000 temperature=35 memory_temperature=43 \
          power=71500 power_limit=700000 energy=5000000000 sm_clock=1980 memory_clock=2619 throttle_reasons=0 \
-         performance_state=2 fan_speed=30 pcie_generation=5 pcie_width=16 pcie_sent=0 pcie_received=0 \
+         performance_state=2 fan_speed=30 pcie_generation=5 pcie_width=16 pcie_sent=20992 pcie_received=22016 \
          pcie_replays=7 ecc_corrected=31 ecc_uncorrected=32 ecc_corrected_lifetime=33 \
          ecc_uncorrected_lifetime=34 remapped_rows_corrected=35 remapped_rows_uncorrected=36 remap_pending=1 \
          remap_failed=0 nvlinks_active=17 nvlink_crc_errors=18 nvlink_replay_errors=36 \
-         nvlink_recovery_errors=54 recovery_action=4 encoder_utilization=20 decoder_utilization=10"
+         nvlink_recovery_errors=54 recovery_action=4 encoder_utilization=20 decoder_utilization=10 \
+         memory_free=61079 memory_reserved=480 nvlink_sent=0 nvlink_received=0 vgpu_licensed=1 \
+         engine_activity=15 sm_activity=25 sm_occupancy=35 tensor_activity=55 dram_activity=105 \
+         fp64_activity=115 fp32_activity=125 fp16_activity=135"
     );
     let text = |text: &str| Some(text.to_owned());
     let versions =
@@ -151,14 +157,23 @@ async fn what_is_unsupported_is_null_and_is_not_asked_for_again() {
         gpu.fields.remove(&4);
         gpu.fields.extend([(82, 0), (6, u64::MAX)]);
         gpu.nvlinks.clear();
+        gpu.profile.clear();
     });
     let mut sampler = Sampler::start(&machine);
     for _ in 0..3 {
         let sample = sampler.answer().await.sample;
         use Metric::*;
-        for metric in
-            [Power, FanSpeed, EccUncorrected, EccUncorrectedLifetime, MemoryTemperature, NvlinksActive]
-        {
+        for metric in [
+            Power,
+            FanSpeed,
+            EccUncorrected,
+            EccUncorrectedLifetime,
+            MemoryTemperature,
+            NvlinksActive,
+            NvlinkSent,
+            SmActivity,
+            VgpuLicensed,
+        ] {
             assert_eq!(sample.get(metric), None, "{metric}");
         }
         assert_eq!((sample.get(PowerLimit), sample.get(EccCorrected)), (Some(700_000), Some(0)));

@@ -36,6 +36,10 @@ impl Batcher {
         (Self(sender), Batches(receiver))
     }
 
+    pub fn queued(&self) -> usize {
+        self.0.max_capacity() - self.0.capacity()
+    }
+
     /// Returns once the report is committed, or with `false` if it does not follow on from the stored one.
     pub async fn submit(
         &self,

@@ -73,6 +73,7 @@ pub async fn store(app: &App, host: HostId, mut report: Report, received: Timest
     hosts::review(&mut work, &host, &news).await?;
     usage::record(&mut work, &host, previous.as_ref(), has_new_state).await?;
     work.commit().await?;
+    app.meters.count_events(news.len());
     Ok(Receipt { wants_state: host.state_run != Some(report.run.id) })
 }
 

@@ -11,9 +11,10 @@ mod validate;
 
 use axum::extract::State;
 use axum::{Extension, Json};
-use gpuward_protocol::Timestamp;
+use chrono::TimeDelta;
 use gpuward_protocol::agent::limits::REPORT_BYTES;
 use gpuward_protocol::agent::{Receipt, Report};
+use gpuward_protocol::{Stamp, Timestamp};
 use utoipa_axum::routes;
 
 pub use batch::Batcher;
@@ -39,16 +40,33 @@ async fn report(
     Extension(agent): Extension<Agent>,
     Body(report): Body<Report, REPORT_BYTES>,
 ) -> Result<Json<Receipt>> {
-    let received = app.clock.now();
+    let (received, age) = (app.clock.now(), age_when_sent(&report));
+    let stored = store(&app, &agent, report, received).await;
+    app.meters.count_report(&stored);
+    if let (Ok(_), Some(age)) = (&stored, age) {
+        app.meters.observe_ingest_lag(app.clock.now() - received + age);
+    }
+    stored.map(Json)
+}
+
+/// How long its oldest event had waited, or else its newest sample. Older samples can be a fault's history.
+fn age_when_sent(report: &Report) -> Option<TimeDelta> {
+    let age = |at: &Stamp| (at.boot == report.sent.boot).then(|| report.sent.boottime.since(at.boottime));
+    let oldest_event = report.events.iter().filter_map(|event| age(&event.at)).max();
+    let newest_sample = || report.frames.iter().filter_map(|frame| age(&frame.at)).min();
+    TimeDelta::from_std(oldest_event.or_else(newest_sample)?).ok()
+}
+
+async fn store(app: &App, agent: &Agent, report: Report, received: Timestamp) -> Result<Receipt> {
     validate::check(&report)?;
     app.partitions.prepare(&app.pool, received).await?;
-    if let Some(timeline) = routine_timeline(&agent, &report, received) {
+    if let Some(timeline) = routine_timeline(agent, &report, received) {
         let frames = FrameRow::new(agent.host_id, &timeline, &report.frames)?;
         if app.batcher.submit(agent.host_id, &report, received, frames).await? {
-            return Ok(Json(Receipt::default()));
+            return Ok(Receipt::default());
         }
     }
-    eventful::store(&app, agent.host_id, report, received).await.map(Json)
+    eventful::store(app, agent.host_id, report, received).await
 }
 
 /// The timeline of a report that changes nothing but liveness and telemetry. Any other has none.

@@ -62,7 +62,13 @@ fn status(status: &Status) -> Result<()> {
 fn frame(frame: &Frame) -> Result<()> {
     uptime(frame.at.boottime)?;
     distinct_slots(frame.gpus.iter().map(|gpu| gpu.pci))?;
-    frame.gpus.iter().try_for_each(|gpu| at_most("values in a sample", gpu.values.0.len(), VALUES_PER_SAMPLE))
+    for gpu in &frame.gpus {
+        at_most("MIG instances on a GPU", gpu.instances.len(), INSTANCES_PER_GPU)?;
+        for sample in gpu.instances.iter().map(|instance| &instance.values).chain([&gpu.values]) {
+            at_most("values in a sample", sample.0.len(), VALUES_PER_SAMPLE)?;
+        }
+    }
+    Ok(())
 }
 
 fn event(event: &Event) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Recent samples: one row for each report.
 
-use gpuward_protocol::agent::Frame;
+use gpuward_protocol::agent::{Frame, InstanceSample, SlotSample};
 use gpuward_protocol::{HostId, PciAddress, Sample, Timestamp};
 use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
@@ -15,13 +15,23 @@ use crate::ingest::Timeline;
 pub struct StoredFrame {
     pub(super) at: Millis,
     slots: Vec<((u32, u8, u8), Sample)>,
+    /// MIG instances, each with its card's place in `slots` and its own id. They are not packed into chunks.
+    instances: Vec<(usize, u32, Sample)>,
 }
 
 impl StoredFrame {
     fn new(frame: &Frame, at: Timestamp) -> Self {
         let slots =
             frame.gpus.iter().map(|gpu| ((gpu.pci.domain, gpu.pci.bus, gpu.pci.device), gpu.values.clone()));
-        Self { at: at.timestamp_millis(), slots: slots.collect() }
+        let instances = frame.gpus.iter().enumerate().flat_map(|(place, gpu)| {
+            gpu.instances.iter().map(move |instance| (place, instance.gpu_instance, instance.values.clone()))
+        });
+        Self { at: at.timestamp_millis(), slots: slots.collect(), instances: instances.collect() }
+    }
+
+    /// The last of the frames in a row's `data`.
+    pub fn newest_in(data: &[u8]) -> anyhow::Result<Option<Self>> {
+        Ok(decode(data)?.pop())
     }
 
     pub fn at(&self) -> Timestamp {
@@ -33,6 +43,18 @@ impl StoredFrame {
             .iter()
             .find(|(slot, _)| *slot == (pci.domain, pci.bus, pci.device))
             .map(|(_, sample)| sample)
+    }
+
+    pub fn into_slots(mut self) -> Vec<SlotSample> {
+        let instances = std::mem::take(&mut self.instances);
+        let mut slots: Vec<_> =
+            self.into_samples().map(|(pci, values)| SlotSample::new(pci, values)).collect();
+        for (place, gpu_instance, values) in instances {
+            if let Some(slot) = slots.get_mut(place) {
+                slot.instances.push(InstanceSample { gpu_instance, values });
+            }
+        }
+        slots
     }
 
     pub(super) fn into_samples(self) -> impl Iterator<Item = (PciAddress, Sample)> {
@@ -85,6 +107,11 @@ pub(super) fn decode(data: &[u8]) -> anyhow::Result<Vec<StoredFrame>> {
     blob::decode(data)
 }
 
+/// The newest frame in a row's `data`.
+pub fn last_frame(data: &[u8]) -> anyhow::Result<Option<StoredFrame>> {
+    Ok(decode(data)?.pop())
+}
+
 /// A host's newest frame, if it is newer than `after`.
 pub async fn newest_frame(
     db: &mut PgConnection,
@@ -98,7 +125,7 @@ pub async fn newest_frame(
     .bind(after)
     .fetch_optional(db)
     .await?;
-    Ok(data.as_deref().map(decode).transpose()?.and_then(|mut frames| frames.pop()))
+    Ok(data.as_deref().map(last_frame).transpose()?.flatten())
 }
 
 #[cfg(test)]
@@ -110,8 +137,9 @@ mod tests {
         let frames = vec![StoredFrame {
             at: 1000,
             slots: vec![((0, 0x3b, 6), Sample(vec![Some(97), None, Some(-1)]))],
+            instances: vec![(0, 9, Sample(vec![Some(2)]))],
         }];
-        let bytes = [1, 1, 0xd0, 0x0f, 1, 0, 0x3b, 6, 3, 1, 0xc2, 1, 0, 1, 1];
+        let bytes = [1, 1, 0xd0, 0x0f, 1, 0, 0x3b, 6, 3, 1, 0xc2, 1, 0, 1, 1, 1, 0, 9, 1, 1, 4];
         assert_eq!(blob::encode(&frames).unwrap(), bytes);
         assert_eq!(decode(&bytes).unwrap(), frames);
     }

@@ -18,7 +18,7 @@ use std::time::Duration;
 use chrono::{DateTime, TimeDelta};
 use gpuward_protocol::Timestamp;
 
-pub use frames::{FrameRow, StoredFrame, insert, newest_frame};
+pub use frames::{FrameRow, StoredFrame, insert, last_frame, newest_frame};
 pub use packer::Packer;
 pub use partitions::Partitions;
 pub use series::{hourly_peaks, routes};

@@ -39,12 +39,26 @@ named_enum! {
         RecoveryAction = "recovery_action",
         EncoderUtilization = "encoder_utilization",
         DecoderUtilization = "decoder_utilization",
+        MemoryFree = "memory_free",
+        MemoryReserved = "memory_reserved",
+        NvlinkSent = "nvlink_sent",
+        NvlinkReceived = "nvlink_received",
+        VgpuLicensed = "vgpu_licensed",
+        EngineActivity = "engine_activity",
+        SmActivity = "sm_activity",
+        SmOccupancy = "sm_occupancy",
+        TensorActivity = "tensor_activity",
+        DramActivity = "dram_activity",
+        Fp64Activity = "fp64_activity",
+        Fp32Activity = "fp32_activity",
+        Fp16Activity = "fp16_activity",
     }
 }
 
 named_enum! {
     /// The unit in which the API gives a metric.
     pub enum Unit {
+        /// Samples hold a profiling metric in tenths of a percent.
         Percent = "%",
         Mebibytes = "MiB",
         Celsius = "°C",
@@ -77,8 +91,14 @@ impl Metric {
     pub fn scale(self, raw: f64) -> f64 {
         match self.unit() {
             Unit::Watts | Unit::Joules => raw / 1000.0,
+            Unit::Percent if self.is_profiling() => raw / 10.0,
             _ => raw,
         }
+    }
+
+    /// Whether only the performance monitor of Hopper and later cards gives it.
+    pub const fn is_profiling(self) -> bool {
+        Self::EngineActivity.index() <= self.index() && self.index() <= Self::Fp16Activity.index()
     }
 
     const fn description(self) -> (&'static str, Unit) {
@@ -116,6 +136,19 @@ impl Metric {
             Self::RecoveryAction => ("Recovery action", Unit::Code),
             Self::EncoderUtilization => ("Encoder utilisation", Unit::Percent),
             Self::DecoderUtilization => ("Decoder utilisation", Unit::Percent),
+            Self::MemoryFree => ("Memory free", Unit::Mebibytes),
+            Self::MemoryReserved => ("Memory reserved", Unit::Mebibytes),
+            Self::NvlinkSent => ("NVLink sent", Unit::KibibytesPerSecond),
+            Self::NvlinkReceived => ("NVLink received", Unit::KibibytesPerSecond),
+            Self::VgpuLicensed => ("vGPU licensed", Unit::Code),
+            Self::EngineActivity => ("Engine activity", Unit::Percent),
+            Self::SmActivity => ("SM activity", Unit::Percent),
+            Self::SmOccupancy => ("SM occupancy", Unit::Percent),
+            Self::TensorActivity => ("Tensor core activity", Unit::Percent),
+            Self::DramActivity => ("Memory bandwidth used", Unit::Percent),
+            Self::Fp64Activity => ("FP64 activity", Unit::Percent),
+            Self::Fp32Activity => ("FP32 activity", Unit::Percent),
+            Self::Fp16Activity => ("FP16 activity", Unit::Percent),
         }
     }
 }
@@ -202,7 +235,7 @@ mod tests {
 
     #[test]
     fn stored_indexes_do_not_move() {
-        let names: Vec<_> = Metric::ALL[..33].iter().map(|metric| metric.as_str()).collect();
+        let names: Vec<_> = Metric::ALL[..46].iter().map(|metric| metric.as_str()).collect();
         assert_eq!(
             names.join(" "),
             "utilization memory_utilization memory_used temperature memory_temperature power power_limit \
@@ -211,7 +244,9 @@ mod tests {
              ecc_corrected_lifetime ecc_uncorrected_lifetime remapped_rows_corrected \
              remapped_rows_uncorrected remap_pending remap_failed nvlinks_active nvlink_crc_errors \
              nvlink_replay_errors nvlink_recovery_errors recovery_action encoder_utilization \
-             decoder_utilization"
+             decoder_utilization memory_free memory_reserved nvlink_sent nvlink_received vgpu_licensed \
+             engine_activity sm_activity sm_occupancy tensor_activity dram_activity fp64_activity \
+             fp32_activity fp16_activity"
         );
     }
 

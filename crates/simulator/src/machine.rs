@@ -197,6 +197,7 @@ impl State {
         let memory_mib = processes.iter().filter_map(|process| process.memory_mib).sum();
         Measurement {
             sample: readings::sample(build, index, gpu, job.as_ref(), memory_mib, start_up),
+            instances: Vec::new(),
             processes: Some(processes),
             fabric: build.model.reports_fabric().then(|| start_up.fabric()),
         }

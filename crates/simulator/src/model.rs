@@ -40,9 +40,13 @@ impl Model {
         self.form == Form::GeForce
     }
 
+    pub fn is_hopper(&self) -> bool {
+        self.compute_capability == H100.compute_capability
+    }
+
     /// Before Hopper, NVML has nothing to say of the fabric.
     pub fn reports_fabric(&self) -> bool {
-        self.form == Form::Sxm && self.compute_capability == H100.compute_capability
+        self.form == Form::Sxm && self.is_hopper()
     }
 }
 

@@ -41,8 +41,7 @@ impl Past {
     pub fn frames(self, build: &Build) -> impl Iterator<Item = Frame> {
         let Self { mut state, end } = self;
         moments(end).map(move |at| {
-            let sample =
-                |gpu| SlotSample { pci: build.pci(gpu), values: state.measure(build, gpu, at).sample };
+            let sample = |gpu| SlotSample::new(build.pci(gpu), state.measure(build, gpu, at).sample);
             let gpus = (0..build.gpus).map(sample).collect();
             Frame { at: state.stamp(at), gpus }
         })

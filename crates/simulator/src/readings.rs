@@ -63,10 +63,13 @@ pub fn sample(
         (false, true) => 8,
         (false, false) => 16,
     };
+    let reserved_mib = model.memory_mib / 170;
     let mut values = vec![
         (Metric::Utilization, (load * 106.0).min(100.0) as i64),
         (Metric::MemoryUtilization, (load * 52.0) as i64),
         (Metric::MemoryUsed, memory_mib as i64),
+        (Metric::MemoryFree, model.memory_mib.saturating_sub(memory_mib + reserved_mib) as i64),
+        (Metric::MemoryReserved, reserved_mib as i64),
         (Metric::Temperature, celsius as i64),
         (Metric::Power, (watts(model, job) * 1000.0) as i64),
         (Metric::PowerLimit, (model.limit_watts * 1000.0) as i64),
@@ -89,16 +92,37 @@ pub fn sample(
     } else {
         values.extend(memory_errors(gpu));
     }
+    if model.is_hopper() {
+        values.extend(profile(load));
+    }
     if let Some(links) = model.nvlinks {
+        let traffic = if model.form == Form::Sxm { (load * 9e6) as i64 } else { 0 };
         values.extend([
             (Metric::MemoryTemperature, (celsius + 3.0 + 6.0 * heat) as i64),
             (Metric::NvlinksActive, if model.form == Form::Sxm { start_up.nvlinks(links).into() } else { 0 }),
+            (Metric::NvlinkSent, traffic),
+            (Metric::NvlinkReceived, traffic),
             (Metric::NvlinkCrcErrors, 0),
             (Metric::NvlinkReplayErrors, 0),
             (Metric::NvlinkRecoveryErrors, 0),
         ]);
     }
     values.into_iter().collect()
+}
+
+/// What training in 16 bits looks like at this load.
+fn profile(load: f64) -> [(Metric, i64); 8] {
+    let at_full_load = [
+        (Metric::EngineActivity, 1040.0),
+        (Metric::SmActivity, 910.0),
+        (Metric::SmOccupancy, 240.0),
+        (Metric::TensorActivity, 560.0),
+        (Metric::DramActivity, 380.0),
+        (Metric::Fp64Activity, 0.0),
+        (Metric::Fp32Activity, 60.0),
+        (Metric::Fp16Activity, 10.0),
+    ];
+    at_full_load.map(|(metric, thousandths)| (metric, (load * thousandths).min(1000.0) as i64))
 }
 
 fn memory_errors(gpu: &Gpu) -> [(Metric, i64); 8] {

@@ -55,6 +55,7 @@ impl Job {
             name: Some(self.name.to_owned()),
             user: Some(if build.scheduler == Scheduler::Owner { OWNER } else { self.user }.to_owned()),
             memory_mib: Some((self.memory * build.model.memory_mib as f64) as u64),
+            gpu_instance: None,
             workload: self.workload(build.scheduler),
         }
     }
@@ -70,7 +71,8 @@ impl Job {
                 let namespace = self.user.strip_prefix("svc-").unwrap_or("research");
                 let (name, suffix) = (self.id.of("pod").pick(&PODS), self.id.of("suffix").below(1 << 20));
                 let pod = format!("{namespace}/{name}-{suffix:05x}");
-                Workload { container: Some(container()), pod: Some(pod), ..Workload::default() }
+                let container_name = Some("main".to_owned());
+                Workload { container: Some(container()), container_name, pod: Some(pod), slurm_job: None }
             }
             Scheduler::Owner => Workload {
                 container: self.id.of("docker").happens(0.5).then(container),

@@ -88,6 +88,10 @@ pub struct Gpu {
     pub fabric: (u8, u32),
     /// NVML's numbered fields. Any other is unsupported, and one about a link is the same for every link.
     pub fields: BTreeMap<u32, u64>,
+    /// The performance monitor's numbered metrics. A GPU with none has no such monitor.
+    pub profile: BTreeMap<u32, f64>,
+    /// `None` where it needs no licence.
+    pub vgpu_licensed: Option<bool>,
     /// Each one that is appended is announced to those who are listening by then.
     pub xids: Vec<u32>,
     /// It has fallen off the bus.
@@ -117,8 +121,8 @@ impl Gpu {
     pub fn healthy(index: u8) -> Self {
         // ECC totals, remapped rows, the recovery action, and the errors of each NVLink.
         let zeroes = [3, 4, 5, 6, 142, 143, 144, 145, 230, 161, 162, 163].map(|field| (field, 0));
-        // The memory's temperature, and the PCIe byte counters.
-        let others = [(82, 43), (197, 4_000_000), (198, 9_000_000)];
+        // The memory's temperature, and the counters of PCIe and NVLink traffic.
+        let others = [(82, 43), (197, 4_000_000), (198, 9_000_000), (138, 5_000), (139, 6_000)];
         Self {
             bus: 0x1a + index,
             uuid: format!("GPU-57a9d100-0000-4000-8000-{index:012x}"),
@@ -134,6 +138,8 @@ impl Gpu {
             bridged_to: None,
             fabric: (0, 0),
             fields: zeroes.into_iter().chain(others).collect(),
+            profile: [1, 2, 3, 5, 10, 11, 12, 13, 20, 21].map(|id| (id, 0.0)).into(),
+            vgpu_licensed: None,
             xids: Vec::new(),
             lost: false,
             multiprocessors: 132,
@@ -167,6 +173,8 @@ pub struct Process {
     pub uid: u32,
     /// `None` where NVML cannot count it.
     pub memory_mib: Option<u64>,
+    /// The first MIG instance's GPU instance is 1, the second's 2, and so on.
+    pub gpu_instance: Option<u32>,
     /// The lists that it is in.
     pub kinds: Vec<ProcessKind>,
 }
@@ -179,6 +187,7 @@ impl Process {
             name: name.to_owned(),
             uid: 0,
             memory_mib: Some(memory_mib),
+            gpu_instance: None,
             kinds: vec![ProcessKind::Compute],
         }
     }

@@ -1,13 +1,13 @@
 //! A card's identity, settings and MIG instances.
 
 use gpuward_protocol::PciAddress;
-use gpuward_protocol::agent::{Card, ComputeMode, MigInstance};
+use gpuward_protocol::agent::{Card, ComputeMode};
 use nvml_wrapper::Device;
 use nvml_wrapper::enum_wrappers::device::ComputeMode as NvmlComputeMode;
 use nvml_wrapper::error::NvmlError;
 
 use super::errors::optional;
-use super::{memory, nvlink, wiring};
+use super::{memory, mig, nvlink, wiring};
 
 /// Reads the settings afresh. What cannot change is kept from `known`, so a failed call cannot rename a card.
 pub fn read(device: &Device, index: u32, known: Option<&Card>) -> Result<Card, NvmlError> {
@@ -32,7 +32,7 @@ pub fn read(device: &Device, index: u32, known: Option<&Card>) -> Result<Card, N
     card.persistence_mode = optional(device.is_in_persistent_mode())?;
     card.ecc_enabled = optional(device.is_ecc_enabled())?.map(|mode| mode.currently_enabled);
     card.mig_enabled = optional(device.mig_mode())?.map(|mode| mode.current != 0);
-    card.mig_instances = if card.mig_enabled == Some(true) { mig_instances(device)? } else { Vec::new() };
+    card.mig_instances = if card.mig_enabled == Some(true) { mig::instances(device)? } else { Vec::new() };
     Ok(card)
 }
 
@@ -53,19 +53,4 @@ fn compute_mode(mode: NvmlComputeMode) -> ComputeMode {
         NvmlComputeMode::Prohibited => ComputeMode::Prohibited,
         NvmlComputeMode::ExclusiveProcess | NvmlComputeMode::ExclusiveThread => ComputeMode::ExclusiveProcess,
     }
-}
-
-fn mig_instances(parent: &Device) -> Result<Vec<MigInstance>, NvmlError> {
-    let mut instances = Vec::new();
-    // The count is of places for an instance, and any of them can be empty.
-    for place in 0..optional(parent.mig_device_count())?.unwrap_or(0) {
-        let Some(device) = optional(parent.mig_device_by_index(place))? else { continue };
-        let Some(uuid) = optional(device.uuid())? else { continue };
-        // Its name is the parent's, followed by such as "MIG 3g.40gb".
-        let name = optional(device.name())?;
-        let profile = name.and_then(|name| Some(name.rsplit_once("MIG ")?.1.to_owned()));
-        let memory_mib = optional(memory::read(&device))?.map(|memory| memory.total_mib);
-        instances.push(MigInstance { uuid, profile, memory_mib });
-    }
-    Ok(instances)
 }

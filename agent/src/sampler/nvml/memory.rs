@@ -1,23 +1,35 @@
 //! GPU memory, counted as nvidia-smi counts it.
 
+use gpuward_protocol::Metric;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::nvmlMemory_t;
 
 use super::errors::is_missing;
+use super::sources::Values;
 
 pub struct Memory {
     pub total_mib: u64,
-    pub used_mib: u64,
+    used_mib: u64,
+    free_mib: u64,
+    reserved_mib: Option<u64>,
 }
 
 /// The newer call leaves out what the driver reserves for itself. Drivers before 510 have only the older one.
 pub fn read(device: &Device) -> Result<Memory, NvmlError> {
-    let (total, used) = match device.memory_info() {
-        Err(error) if is_missing(&error) => read_v1(device).map(|memory| (memory.total, memory.used))?,
-        result => result.map(|memory| (memory.total, memory.used))?,
+    let (bytes, reserved) = match device.memory_info() {
+        Err(error) if is_missing(&error) => read_v1(device).map(|v1| ([v1.total, v1.used, v1.free], None))?,
+        result => result.map(|v2| ([v2.total, v2.used, v2.free], Some(v2.reserved)))?,
     };
-    Ok(Memory { total_mib: mebibytes(total), used_mib: mebibytes(used) })
+    let [total_mib, used_mib, free_mib] = bytes.map(mebibytes);
+    Ok(Memory { total_mib, used_mib, free_mib, reserved_mib: reserved.map(mebibytes) })
+}
+
+pub fn values(device: &Device) -> Result<Values, NvmlError> {
+    let Memory { used_mib, free_mib, reserved_mib, .. } = read(device)?;
+    let values = [(Metric::MemoryUsed, used_mib), (Metric::MemoryFree, free_mib)].into_iter();
+    let values = values.chain(reserved_mib.map(|reserved| (Metric::MemoryReserved, reserved)));
+    Ok(values.map(|(metric, mebibytes)| (metric, mebibytes.cast_signed())).collect())
 }
 
 /// Rounded up, as nvidia-smi does.

@@ -13,7 +13,7 @@ use super::sources::{FIELDS, SOURCES, Values};
 use crate::sampler::GpuError;
 
 /// What is unsupported can come to be supported, as an NVLink does once it has trained.
-const UNSUPPORTED_PAUSE: Duration = Duration::from_secs(600);
+pub const UNSUPPORTED_PAUSE: Duration = Duration::from_secs(600);
 const FIELDS_NAME: &str = "error counters";
 
 #[derive(Default)]

@@ -6,11 +6,15 @@ mod fabric;
 mod fields;
 mod gpu;
 mod identity;
+mod licence;
 mod memory;
 mod metrics;
+mod mig;
 mod nvlink;
 mod pcie;
 mod processes;
+mod profiling;
+mod rate;
 mod sources;
 mod wiring;
 mod xids;
@@ -36,6 +40,7 @@ type Job = Box<dyn FnOnce(&mut Gpu) + Send>;
 
 pub struct Nvidia {
     proc_root: PathBuf,
+    profiling: bool,
     workers: OnceLock<Vec<Worker>>,
     xid_sender: xids::Sender,
     xids: Mutex<tokio::sync::mpsc::Receiver<(PciAddress, u32)>>,
@@ -47,9 +52,9 @@ struct Worker {
 }
 
 impl Nvidia {
-    pub fn new(proc_root: PathBuf) -> Self {
+    pub fn new(proc_root: PathBuf, profiling: bool) -> Self {
         let (xid_sender, xids) = tokio::sync::mpsc::channel(QUEUED_XIDS);
-        Self { proc_root, workers: OnceLock::new(), xid_sender, xids: Mutex::new(xids) }
+        Self { proc_root, profiling, workers: OnceLock::new(), xid_sender, xids: Mutex::new(xids) }
     }
 
     fn worker(&self, index: u32) -> Option<&Worker> {
@@ -79,7 +84,7 @@ impl Hardware for Nvidia {
 
         let start = |index| {
             let procfs = Procfs::new(&self.proc_root);
-            Worker::start(index, Gpu::new(nvml, index, procfs, self.xid_sender.clone()))
+            Worker::start(index, Gpu::new(nvml, index, procfs, self.xid_sender.clone(), self.profiling))
         };
         let workers = (0..driver.count).map(start).collect::<io::Result<_>>().map_err(failed)?;
         self.workers.get_or_init(|| workers);

@@ -1,4 +1,6 @@
-//! NVLink state and errors, summed over a card's links.
+//! NVLink state, errors and traffic, summed over a card's links.
+
+use std::time::Instant;
 
 use gpuward_protocol::Metric;
 use nvml_wrapper::Device;
@@ -6,7 +8,8 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::sys_exports::field_id as id;
 
 use super::errors::is_unsupported;
-use super::fields::{self, Field};
+use super::fields::{self, Field, Value};
+use super::rate::Rate;
 use super::sources::Values;
 
 /// Each metric, the field that totals it before Hopper, and the field that gives it for one link since.
@@ -27,6 +30,34 @@ const ERRORS: [(Metric, u32, u32); 3] = [
         id::NVML_FI_DEV_NVLINK_ERROR_DL_RECOVERY,
     ),
 ];
+
+/// The link that stands for all of them, in the fields that count traffic.
+const ALL_LINKS: u32 = u32::MAX;
+
+/// From the counters of the data sent and received, which are in KiB.
+#[derive(Default)]
+pub struct Traffic(Rate<Vec<Value>>);
+
+impl Traffic {
+    pub fn read(&mut self, device: &Device) -> Result<&[(Metric, i64)], NvmlError> {
+        let ids = [id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, id::NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX];
+        let take = || {
+            count(device).and_then(|_| fields::read_all(device, ids.map(|id| Field { id, link: ALL_LINKS })))
+        };
+        self.0.read(Instant::now(), take, |before, after, window| {
+            let moved =
+                before.iter().zip(after).map(|(&before, &after)| i64::from(after) - i64::from(before));
+            // A counter that fell was reset.
+            let moved = [Metric::NvlinkSent, Metric::NvlinkReceived]
+                .into_iter()
+                .zip(moved)
+                .filter(|&(_, kib)| kib >= 0);
+            Ok(moved
+                .map(|(metric, kib)| (metric, (kib as f64 / window.as_secs_f64()).round() as i64))
+                .collect())
+        })
+    }
+}
 
 /// How many links the card has. A card with none does not support NVLink.
 pub fn count(device: &Device) -> Result<u32, NvmlError> {

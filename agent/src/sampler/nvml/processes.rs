@@ -17,12 +17,21 @@ use crate::procfs::Procfs;
 
 /// What NVML gives for memory that it cannot count.
 const NOT_AVAILABLE: u64 = u64::MAX;
+/// What it gives for the instance of a process on a card that is not in MIG mode.
+const NO_INSTANCE: u32 = u32::MAX;
 /// A process can change its name, so what /proc said is dropped after this many rounds.
 const ROUNDS_TO_REMEMBER: u32 = 10;
 
 type ListFunction<Entry> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut Entry) -> nvmlReturn_t;
-/// The bytes that each process holds, where that is known.
-type Usage = BTreeMap<u32, Option<u64>>;
+/// By pid.
+type Usage = BTreeMap<u32, Share>;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Share {
+    /// Where NVML can count them.
+    bytes: Option<u64>,
+    gpu_instance: Option<u32>,
+}
 
 pub struct Processes {
     procfs: Procfs,
@@ -38,16 +47,20 @@ impl Processes {
     /// Those that hold the most memory come first.
     pub fn read(&mut self, device: &Device) -> Result<Vec<Process>, NvmlError> {
         let mut usage: Vec<_> = usage(device)?.into_iter().collect();
-        usage.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        usage.sort_by_key(|&(_, share)| Reverse(share.bytes));
         usage.truncate(PROCESSES_PER_GPU);
 
         self.rounds = (self.rounds + 1) % ROUNDS_TO_REMEMBER;
         if self.rounds == 0 {
             self.previous.clear();
         }
-        let describe = |(pid, bytes): (u32, Option<u64>)| {
+        let describe = |(pid, Share { bytes, gpu_instance }): (u32, Share)| {
             let known = self.previous.iter().find(|known| known.pid == pid).cloned();
-            Process { memory_mib: bytes.map(mebibytes), ..known.unwrap_or_else(|| self.procfs.process(pid)) }
+            Process {
+                memory_mib: bytes.map(mebibytes),
+                gpu_instance,
+                ..known.unwrap_or_else(|| self.procfs.process(pid))
+            }
         };
         self.previous = usage.into_iter().map(describe).collect();
         Ok(self.previous.clone())
@@ -73,9 +86,9 @@ fn usage(device: &Device) -> Result<Usage, NvmlError> {
     );
     for list in [graphics, mps].into_iter().filter(|list| !list.as_ref().is_err_and(is_unsupported)) {
         // Each list that has a process gives all of its memory, not a share.
-        for (pid, bytes) in list? {
+        for (pid, share) in list? {
             let known = usage.entry(pid).or_default();
-            *known = bytes.max(*known);
+            *known = share.max(*known);
         }
     }
     Ok(usage)
@@ -91,12 +104,16 @@ fn any_version<E>(
         let blank = nvmlProcessInfo_v2_t { pid: 0, usedGpuMemory: 0, gpuInstanceId: 0, computeInstanceId: 0 };
         match list(device, function, blank) {
             Err(error) if is_missing(&error) => {}
-            entries => return Ok(add_up(entries?.iter().map(|entry| (entry.pid, entry.usedGpuMemory)))),
+            entries => {
+                return Ok(add_up(
+                    entries?.iter().map(|entry| (entry.pid, entry.usedGpuMemory, entry.gpuInstanceId)),
+                ));
+            }
         }
     }
     let &function = oldest.as_ref().map_err(|_| NvmlError::FunctionNotFound)?;
     let entries = list(device, function, nvmlProcessInfo_v1_t { pid: 0, usedGpuMemory: 0 })?;
-    Ok(add_up(entries.iter().map(|entry| (entry.pid, entry.usedGpuMemory))))
+    Ok(add_up(entries.iter().map(|entry| (entry.pid, entry.usedGpuMemory, NO_INSTANCE))))
 }
 
 fn list<Entry: Copy>(
@@ -123,12 +140,13 @@ fn list<Entry: Copy>(
 }
 
 /// A process has one entry for each MIG instance that it uses.
-fn add_up(entries: impl Iterator<Item = (u32, u64)>) -> Usage {
+fn add_up(entries: impl Iterator<Item = (u32, u64, u32)>) -> Usage {
     let mut usage = Usage::new();
-    for (pid, bytes) in entries {
-        let total = usage.entry(pid).or_default();
+    for (pid, bytes, gpu_instance) in entries {
+        let share = usage.entry(pid).or_default();
+        share.gpu_instance = Some(gpu_instance).filter(|&id| id != NO_INSTANCE);
         if bytes != NOT_AVAILABLE {
-            *total = Some(total.unwrap_or(0).saturating_add(bytes));
+            share.bytes = Some(share.bytes.unwrap_or(0).saturating_add(bytes));
         }
     }
     usage

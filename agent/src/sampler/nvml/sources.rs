@@ -8,9 +8,12 @@ use nvml_wrapper::enum_wrappers::device::{Clock, PerformanceState, TemperatureSe
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::sys_exports::field_id as id;
 
-use super::{memory, nvlink, pcie};
+use super::{licence, memory, nvlink, pcie};
 
 pub type Values = Vec<(Metric, i64)>;
+
+/// What is costly is read every tenth round.
+pub const COSTLY_PAUSE: Duration = Duration::from_millis(9_500);
 
 pub struct Source {
     /// What NVML is asked for, as it reads after "its".
@@ -25,17 +28,17 @@ const fn cheap(name: &'static str, read: fn(&Device) -> Result<Values, NvmlError
     Source { name, pause: Duration::ZERO, read }
 }
 
-/// Each of these takes from 0.3 to 3.5 ms, and is read every tenth round.
+/// Each of these takes from 0.3 to 3.5 ms.
 const fn costly(name: &'static str, read: fn(&Device) -> Result<Values, NvmlError>) -> Source {
-    Source { name, pause: Duration::from_millis(9_500), read }
+    Source { name, pause: COSTLY_PAUSE, read }
 }
 
-pub const SOURCES: [Source; 19] = [
+pub const SOURCES: [Source; 20] = [
     cheap("utilisation", |gpu| {
         let rates = gpu.utilization_rates()?;
         Ok(vec![(Metric::Utilization, rates.gpu.into()), (Metric::MemoryUtilization, rates.memory.into())])
     }),
-    cheap("memory", |gpu| one(Metric::MemoryUsed, memory::read(gpu)?.used_mib)),
+    cheap("memory", memory::values),
     cheap("temperature", |gpu| one(Metric::Temperature, gpu.temperature(TemperatureSensor::Gpu)?)),
     cheap("power", |gpu| one(Metric::Power, gpu.power_usage()?)),
     cheap("power limit", |gpu| one(Metric::PowerLimit, gpu.enforced_power_limit()?)),
@@ -61,6 +64,7 @@ pub const SOURCES: [Source; 19] = [
     costly("PCIe traffic", pcie::traffic),
     costly("NVLink state", nvlink::active),
     costly("NVLink errors", nvlink::errors),
+    costly("vGPU licence", |gpu| one(Metric::VgpuLicensed, licence::is_held(gpu)?)),
 ];
 
 /// The metrics that are read together, in one call a round.

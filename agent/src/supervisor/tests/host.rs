@@ -102,6 +102,7 @@ impl Host {
                 reach: Reach::Answering,
                 detail: None,
                 sample,
+                instances: Vec::new(),
                 processes: Some(vec![]),
                 fabric: None,
             });

@@ -21,6 +21,10 @@ pub(super) fn instance(gpu: &Gpu, handle: Handle) -> Option<&MigInstance> {
     gpu.mig_instances.get(handle.instance().filter(|place| place % 2 == 0)? / 2)
 }
 
+pub(super) fn gpu_instance(handle: Handle) -> Option<u32> {
+    handle.instance().map(|place| place as u32 / 2 + 1)
+}
+
 /// Exports functions that give one string about a GPU, or about one of its MIG instances.
 macro_rules! strings {
     ($($name:ident = |$gpu:pat_param, $instance:pat_param| $text:expr;)+) => {$(
@@ -89,6 +93,21 @@ extern "C" fn nvmlDeviceGetCudaComputeCapability(handle: Handle, major: &mut i32
 #[unsafe(no_mangle)]
 extern "C" fn nvmlDeviceGetEccMode(handle: Handle, current: &mut u32, pending: &mut u32) -> u32 {
     on_gpu("nvmlDeviceGetEccMode", handle, |_| put(current, 1).and(put(pending, 1)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGpuInstanceId(handle: Handle, out: &mut u32) -> u32 {
+    on_gpu("nvmlDeviceGetGpuInstanceId", handle, |_| {
+        put(out, gpu_instance(handle).ok_or(code::NVML_NOT_SUPPORTED)?)
+    })
+}
+
+/// The answer begins with whether licences apply, how many features follow, and the first one's code and state.
+#[unsafe(no_mangle)]
+extern "C" fn nvmlDeviceGetGridLicensableFeatures_v4(handle: Handle, out: &mut [u32; 4]) -> u32 {
+    on_gpu("nvmlDeviceGetGridLicensableFeatures_v4", handle, |gpu| {
+        put(out, gpu.vgpu_licensed.map_or([0; 4], |licensed| [1, 1, 1, licensed.into()]))
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,6 @@
 //! Readings. Those that no scenario sets have fixed values that differ from each other.
 
-use super::identity::instance;
+use super::identity::{gpu_instance, instance};
 use super::{Handle, MIB, numbers, on_gpu, put};
 use crate::call::log;
 use crate::{Gpu, code};
@@ -85,7 +85,9 @@ extern "C" fn nvmlDeviceGetNvLinkState(handle: Handle, link: u32, out: &mut u32)
 
 fn total_and_used(gpu: &Gpu, handle: Handle) -> (u64, u64) {
     let total = instance(gpu, handle).map_or(gpu.memory_mib, |instance| instance.memory_mib);
-    (total * MIB, gpu.processes.iter().filter_map(|process| process.memory_mib).sum::<u64>() * MIB)
+    let id = gpu_instance(handle);
+    let processes = gpu.processes.iter().filter(|process| id.is_none() || process.gpu_instance == id);
+    (total * MIB, processes.filter_map(|process| process.memory_mib).sum::<u64>() * MIB)
 }
 
 #[unsafe(no_mangle)]

@@ -5,6 +5,7 @@ mod fabric;
 mod identity;
 mod metrics;
 mod processes;
+mod profiling;
 
 use std::ffi::c_char;
 

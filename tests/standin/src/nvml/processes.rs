@@ -16,15 +16,15 @@ struct EntryV2 {
     compute_instance: u32,
 }
 
-impl From<EntryV1> for EntryV2 {
-    fn from(v1: EntryV1) -> Self {
-        Self { v1, gpu_instance: u32::MAX, compute_instance: u32::MAX }
+impl From<EntryV2> for EntryV1 {
+    fn from(v2: EntryV2) -> Self {
+        v2.v1
     }
 }
 
 /// # Safety
 /// `out` must have room for `count` entries.
-unsafe fn list<Entry: From<EntryV1>>(
+unsafe fn list<Entry: From<EntryV2>>(
     function: &str,
     kind: ProcessKind,
     handle: Handle,
@@ -39,8 +39,11 @@ unsafe fn list<Entry: From<EntryV1>>(
         }
         for (place, process) in listed.into_iter().enumerate() {
             let bytes = process.memory_mib.map_or(u64::MAX, |mebibytes| mebibytes * MIB);
+            let (gpu_instance, compute_instance) =
+                process.gpu_instance.map_or((u32::MAX, u32::MAX), |id| (id, 0));
+            let entry = EntryV2 { v1: EntryV1 { pid: process.pid, bytes }, gpu_instance, compute_instance };
             // SAFETY: there is room, as was just checked.
-            unsafe { out.add(place).write(EntryV1 { pid: process.pid, bytes }.into()) };
+            unsafe { out.add(place).write(entry.into()) };
         }
         Ok(())
     })
