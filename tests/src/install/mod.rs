@@ -76,6 +76,7 @@ async fn the_command_installs_over_pinned_tls_and_the_agent_upgrades_and_uninsta
     let (settings, wrong_pin) = (machine.read(SETTINGS), format!("sha256:{}", "0".repeat(64)));
     machine.fails(&format!("gpuward-agent install --wait 1s --pin {wrong_pin}"), "back in place").await;
     assert_eq!(machine.read(SETTINGS), settings);
+    machine.succeeds("gpuward-agent install", "accepting reports from node-1").await;
 
     machine.write("busy", "");
     api.post("/api/v1/hosts/node-1/repairs", json!({"repair": "refresh-cdi"})).await.ok();
