@@ -18,13 +18,13 @@ RUN --mount=type=cache,target=/var/cache/gpuward,sharing=locked \
        done
 
 FROM debian:trixie-slim
-# curl is for Compose's health check, kmod for the agent's modinfo, and PostgreSQL's client for backups.
+# curl is for Compose's health check, and kmod for the agent's modinfo.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl kmod postgresql-client-17 \
+    && apt-get install --yes --no-install-recommends ca-certificates curl kmod \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 8480 gpuward \
     && useradd --uid 8480 --gid 8480 --home-dir /var/lib/gpuward --shell /usr/sbin/nologin gpuward \
-    && install -d -o gpuward -g gpuward -m 700 /var/lib/gpuward /backups
+    && install -d -o gpuward -g gpuward -m 700 /var/lib/gpuward
 COPY --from=build /programs/ /usr/
 # Only the chart's agent has this folder on its PATH.
 COPY deploy/container/on-host /usr/libexec/gpuward/

@@ -5,8 +5,7 @@ name: gpuward
 x-password: &password ${POSTGRES_PASSWORD:?put a password of your own in .env, as docs/deploy.md shows}
 
 x-postgres: &postgres
-  # The Dockerfile's pg_dump must be no older.
-  image: postgres:17-trixie
+  image: postgres:18-trixie
   environment:
     POSTGRES_USER: gpuward
     POSTGRES_PASSWORD: *password
@@ -41,7 +40,7 @@ services:
   postgres:
     <<: *postgres
     restart: unless-stopped
-    volumes: ["database:/var/lib/postgresql/data"]
+    volumes: ["database:/var/lib/postgresql"]
 
   server:
     <<: *gpuward
@@ -58,12 +57,11 @@ services:
       # Apart from the URL, so that it can hold any character.
       PGPASSWORD: *password
     ports: ["${PUBLISH:-127.0.0.1:8480}:8480"]
-    volumes: ["backups:/backups"]
 
   demo-postgres:
     <<: *postgres
     profiles: [demo]
-    volumes: ["demo-database:/var/lib/postgresql/data"]
+    volumes: ["demo-database:/var/lib/postgresql"]
 
   demo:
     <<: *gpuward
@@ -88,6 +86,5 @@ networks:
 
 volumes:
   database:
-  backups:
   demo:
   demo-database:

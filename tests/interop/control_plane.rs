@@ -56,7 +56,7 @@ impl ControlPlane {
                 "kube-apiserver --etcd-servers=http://127.0.0.1:{client}
                  --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
                  --tls-cert-file=cert.pem --tls-private-key-file=key.pem
-                 --token-auth-file=tokens.csv --authorization-mode=RBAC
+                 --token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged
                  --service-account-key-file=cert.pem --service-account-signing-key-file=key.pem
                  --service-account-issuer=https://127.0.0.1:{port} --service-cluster-ip-range=10.0.0.0/24
                  --endpoint-reconciler-type=none --disable-admission-plugins=ServiceAccount,TaintNodesByCondition"
@@ -68,9 +68,9 @@ impl ControlPlane {
             eventually("the API server is ready", answers).await;
         }
 
-        fs::write(path.join("scheduler.json"), kubeconfig(&api.url, ADMIN_TOKEN)).unwrap();
+        fs::write(path.join("administrator.json"), kubeconfig(&api.url, ADMIN_TOKEN)).unwrap();
         let scheduler =
-            run(path, "kube-scheduler --kubeconfig=scheduler.json --secure-port=0 --leader-elect=false");
+            run(path, "kube-scheduler --kubeconfig=administrator.json --secure-port=0 --leader-elect=false");
         let kubelet_port = serve_logs(path).await;
         Self { api, kubelet_port, scheduler, api_server, _etcd: etcd, folder }
     }
@@ -86,9 +86,18 @@ impl ControlPlane {
             format!("{RBAC}/namespaces/kube-system/rolebindings"),
         ];
         self.apply_manifest(0, &collections).await;
-        let issued =
-            self.api.post("/api/v1/namespaces/gpuward/serviceaccounts/gpuward/token", json!({"spec": {}}));
-        let issued: Value = issued.await.json();
+        self.kubeconfig_of("gpuward").await
+    }
+
+    /// It holds `administrator.json`, a kubeconfig.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The path of a kubeconfig with a token of this service account, in the namespace `gpuward`.
+    pub async fn kubeconfig_of(&self, account: &str) -> String {
+        let tokens = format!("/api/v1/namespaces/gpuward/serviceaccounts/{account}/token");
+        let issued: Value = self.api.post(&tokens, json!({"spec": {}})).await.json();
         let file = self.folder.path().join("gpuward.json");
         fs::write(&file, kubeconfig(&self.api.url, issued["status"]["token"].as_str().unwrap())).unwrap();
         file.to_str().unwrap().to_owned()

@@ -26,7 +26,7 @@ fn stays_because(node: &SchedulerNode, pod: &str, words: &str) -> bool {
 }
 
 impl ControlPlane {
-    async fn running_pod(&self, name: &str, controller: Option<&str>, gpus: u64) {
+    pub async fn running_pod(&self, name: &str, controller: Option<&str>, gpus: u64) {
         let owner = |kind| json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": "1", "controller": true});
         let pod = json!({
             "metadata": {"name": name, "labels": {"app": name}, "ownerReferences": Vec::from_iter(controller.map(owner))},
@@ -37,7 +37,7 @@ impl ControlPlane {
         self.patch(&format!("{PODS}/{name}/status"), json!({"status": status})).await;
     }
 
-    async fn terminating(&self) -> Vec<String> {
+    pub async fn terminating(&self) -> Vec<String> {
         let pods: Value = self.api.get(PODS).await.json();
         let pods = pods["items"].as_array().unwrap().iter().map(|pod| &pod["metadata"]);
         let ending = pods.filter(|pod| pod.get("deletionTimestamp").is_some());
@@ -45,7 +45,7 @@ impl ControlPlane {
     }
 
     /// As its kubelet would.
-    async fn finish(&self, pod: &str) {
+    pub async fn finish(&self, pod: &str) {
         self.api.delete(&format!("{PODS}/{pod}?gracePeriodSeconds=0")).await.ok();
     }
 
@@ -63,7 +63,7 @@ impl ControlPlane {
         self.patch(NODE, json!({"spec": {"taints": taints}})).await;
     }
 
-    async fn taints(&self) -> Vec<String> {
+    pub async fn taints(&self) -> Vec<String> {
         let node: Value = self.api.get(NODE).await.json();
         let taints = node["spec"]["taints"].as_array().into_iter().flatten();
         taints.map(|taint| taint["key"].as_str().unwrap().to_owned()).collect()

@@ -3,7 +3,7 @@
 use std::fs;
 
 use gpuward::Clock;
-use gpuward_protocol::api::StepKind;
+use gpuward_protocol::api::{SchedulerNode, StepKind};
 use serde_json::json;
 
 use crate::slurm_cluster::SlurmCluster;
@@ -93,7 +93,13 @@ async fn slurm_reboots_the_node_once_and_it_stays_closed_until_it_is_verified() 
     slurm.stop_slurmd();
     slurm.run("scontrol", &["update", "NodeName=gpu-1", "State=NoResp"]);
     let repair = patient.start(json!({"repair": "reboot"})).await;
-    patient.until_node("the reboot is requested", |node| node.state.contains("reboot_requested")).await;
+    let is_queued = |node: &SchedulerNode| node.state.contains("reboot_requested");
+    patient.until_node("the reboot is requested", is_queued).await;
+    site.api.post("/api/v1/automation/stop", json!({})).await.ok();
+    patient.until_node("the global stop withdraws it", |node| !is_queued(node)).await;
+    assert!(patient.until_step(&repair, StepKind::Act).await.contains("global stop"));
+    site.api.delete("/api/v1/automation/stop").await.ok();
+    patient.until_node("the reboot is requested again", is_queued).await;
     site.api.post(&format!("/api/v1/repairs/{}/cancel", repair.id), json!({})).await.ok();
     slurm.until_state("idle+drain+not_responding").await;
     patient.discharge().await;

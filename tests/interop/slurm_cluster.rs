@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{TcpListener, ToSocketAddrs};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -23,6 +23,11 @@ pub struct SlurmCluster {
 
 impl SlurmCluster {
     pub async fn start() -> Self {
+        Self::start_in(TempDir::new().unwrap(), "", 0).await
+    }
+
+    /// With more `settings`, and with up to two GPUs to give to jobs.
+    pub async fn start_in(folder: TempDir, settings: &str, gpus: usize) -> Self {
         let slurm = std::env::var("SLURM_FOLDER").expect("run these tests with ./x interop");
         let host = gethostname().unwrap().into_string().unwrap();
         // Slurm can listen on every address, or on those of the machine's name, but on no other.
@@ -34,7 +39,14 @@ impl SlurmCluster {
         let [controller, node] = listeners.map(|listener| listener.local_addr().unwrap().port());
 
         let user = User::from_uid(getuid()).unwrap().unwrap().name;
-        let folder = TempDir::new().unwrap();
+        let mut gres = String::new();
+        for number in 0..gpus {
+            // Slurm wants a device file, and takes the GPU's number from its name.
+            let file = folder.path().join(format!("nvidia{number}"));
+            symlink(["/dev/null", "/dev/zero"][number], &file).unwrap();
+            gres += &format!("Name=gpu File={}\n", file.display());
+        }
+        fs::write(folder.path().join("gres.conf"), gres).unwrap();
         let (here, host) = (folder.path().display(), host.split('.').next().unwrap());
         let conf = format!(
             "ClusterName=lab
@@ -55,9 +67,11 @@ impl SlurmCluster {
              SlurmdSpoolDir={here}/spool
              SlurmctldPidFile={here}/slurmctld.pid
              SlurmdPidFile={here}/slurmd.pid
-             NodeName=gpu-1 NodeHostname={host} NodeAddr={address} CPUs=1
+             GresTypes=gpu
+             NodeName=gpu-1 NodeHostname={host} NodeAddr={address} CPUs=1 Gres=gpu:{gpus}
              PartitionName=main Nodes=ALL Default=YES
              PartitionName=spare Nodes=ALL
+             {settings}
             "
         );
         fs::write(folder.path().join("slurm.conf"), conf).unwrap();
@@ -121,15 +135,20 @@ impl SlurmCluster {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
-    /// Submits a job that runs until the file `NAME.may-end` exists, and then makes `NAME.ended`. Gives its id.
     pub fn submit(&self, name: &str) -> String {
+        self.submit_with(name, &[])
+    }
+
+    /// Submits a job that makes `NAME.began`, runs until `NAME.may-end` exists, and makes `NAME.ended`. Gives its id.
+    pub fn submit_with(&self, name: &str, options: &[&str]) -> String {
         let [may_end, ended, conf] =
             [format!("{name}.may-end"), format!("{name}.ended"), "slurm.conf".into()]
                 .map(|file| self.path(&file));
         let (may_end, ended, conf) = (may_end.display(), ended.display(), conf.display());
         // It also ends once a failed test has removed the folder.
-        let script = format!("until [ -e {may_end} ] || [ ! -e {conf} ]; do sleep 0.1; done; touch {ended}");
-        self.run("sbatch", &["--parsable", "--output=/dev/null", "--wrap", &script])
+        let wait = format!("until [ -e {may_end} ] || [ ! -e {conf} ]; do sleep 0.1; done");
+        let script = format!("touch {name}.began; {wait}; touch {ended}");
+        self.run("sbatch", &[options, &["--parsable", "--output=/dev/null", "--wrap", &script]].concat())
     }
 
     pub fn let_end(&self, name: &str) {

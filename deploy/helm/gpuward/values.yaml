@@ -77,7 +77,8 @@ oidc:
   issuer: ""
   clientId: ""
   clientSecret: {name: "", key: client-secret}
-  adminGroups: []
+  groupsClaim: groups
+  administratorGroups: []
   operatorGroups: []
   viewerGroups: []
 
@@ -117,6 +118,8 @@ agent:
     podMonitor:
       enabled: false
       interval: 30s
+      # Off, a workload's pod and namespace become exported_pod and exported_namespace. Match what your dashboards use.
+      honorLabels: false
       labels: {}
   # The host's folder for its credential and its spool. An agent installed on the host has the same default,
   # and the folder's lock then keeps the two from running together.

@@ -81,3 +81,8 @@ imagePullSecrets:
 {{- $made := dict "name" (printf "%s-join" (include "gpuward.name" .)) "key" "token" -}}
 {{- toJson (ternary $made .Values.joinTokenSecret (empty .Values.joinTokenSecret.name)) -}}
 {{- end }}
+
+{{/* A directory's names have commas in them. */}}
+{{- define "gpuward.groups" -}}
+{{- range $index, $group := . }}{{ if $index }},{{ end }}{{ replace "," "\\," $group }}{{ end -}}
+{{- end }}

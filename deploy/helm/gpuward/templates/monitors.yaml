@@ -38,6 +38,7 @@ spec:
     matchLabels: {{- include "gpuward.selector" (list $ "agent") | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
+      honorLabels: {{ .honorLabels }}
       path: /metrics
       interval: {{ .interval }}
 {{- end }}

@@ -30,9 +30,10 @@
   {{- $env = merge $env (dict
     "GPUWARD_OIDC_ISSUER" .issuer
     "GPUWARD_OIDC_CLIENT_ID" .clientId
-    "GPUWARD_OIDC_ADMIN_GROUPS" (join "," .adminGroups)
-    "GPUWARD_OIDC_OPERATOR_GROUPS" (join "," .operatorGroups)
-    "GPUWARD_OIDC_VIEWER_GROUPS" (join "," .viewerGroups)
+    "GPUWARD_OIDC_GROUPS_CLAIM" .groupsClaim
+    "GPUWARD_OIDC_ADMINISTRATOR_GROUPS" (include "gpuward.groups" .administratorGroups)
+    "GPUWARD_OIDC_OPERATOR_GROUPS" (include "gpuward.groups" .operatorGroups)
+    "GPUWARD_OIDC_VIEWER_GROUPS" (include "gpuward.groups" .viewerGroups)
   ) }}
   {{- $_ := set $secrets "GPUWARD_OIDC_CLIENT_SECRET" .clientSecret }}
 {{- end }}
