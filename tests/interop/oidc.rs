@@ -44,9 +44,6 @@ async fn people_sign_in_with_the_role_of_their_groups() {
     let api = &installation.api;
 
     let browser = Browser::open().await;
-    // The provider's page would fetch a style sheet from the internet.
-    browser.devtools("Network.enable", json!({})).await;
-    browser.devtools("Network.setBlockedURLs", json!({"urls": ["https://*"]})).await;
     let wanted = format!("{}/incidents?state=resolved", api.url);
     browser.visit(&wanted).await;
     sign_in_as(&browser, "1").await;
@@ -64,7 +61,7 @@ async fn people_sign_in_with_the_role_of_their_groups() {
     sign_in_as(&browser, "1").await;
     browser.reads("sign-in-reason", "removed this account").await;
     sign_in_as(&browser, "2").await;
-    browser.reads("sign-in-reason", "provider sent guests").await;
+    browser.reads("sign-in-reason", "sent these: guests").await;
 
     // The refusals are in the console, and so is whatever the provider's page lacks.
     for entry in browser.console_errors().await.as_array().unwrap() {

@@ -26,7 +26,7 @@ tokio::task_local! {
 #[derive(Default)]
 struct Trail {
     caller: String,
-    committed: AtomicBool,
+    began_work: AtomicBool,
     audited: AtomicBool,
 }
 
@@ -40,8 +40,8 @@ pub async fn watched(caller: String, request: Request, next: Next) -> Result<Res
     let route = format!("{} {path}", request.method());
     let trail = Arc::new(Trail { caller, ..Trail::default() });
     let response = TRAIL.scope(trail.clone(), next.run(request)).await;
-    if response.status().is_success() && !trail.committed.load(Ordering::Relaxed) {
-        return Err(anyhow!("{route} succeeded and committed no `Work`, so nothing audits it").into());
+    if response.status().is_success() && !trail.began_work.load(Ordering::Relaxed) {
+        return Err(anyhow!("{route} succeeded with no `Work`, so nothing audits it").into());
     }
     Ok(response)
 }
@@ -55,12 +55,13 @@ pub struct Watch {
 impl Watch {
     pub async fn begin(db: &mut PgConnection) -> Result<Option<Self>> {
         let Ok(trail) = TRAIL.try_with(Arc::clone) else { return Ok(None) };
+        trail.began_work.store(true, Ordering::Relaxed);
         Ok(Some(Self { trail, written_before: rows_written(db).await? }))
     }
 
     /// Comes just before the commit of the transaction that began at `now`.
     pub async fn check(self, db: &mut PgConnection, now: Timestamp) -> Result<()> {
-        let Trail { caller, committed, audited } = &*self.trail;
+        let Trail { caller, audited, .. } = &*self.trail;
         let entry = sqlx::query("SELECT FROM audit_log WHERE at = $1 AND actor = $2 LIMIT 1");
         if entry.bind(now).bind(caller).fetch_optional(&mut *db).await?.is_some() {
             audited.store(true, Ordering::Relaxed);
@@ -70,7 +71,6 @@ impl Watch {
                 anyhow!("a request changed rows, and put nothing in the audit log as {caller}").into()
             );
         }
-        committed.store(true, Ordering::Relaxed);
         Ok(())
     }
 }

@@ -187,7 +187,7 @@ async fn groups_decide_the_role_and_the_subject_decides_the_account() {
     let (name, role, bo) = stage.admitted(terse.clone()).await;
     assert_eq!((&*name, role), ("bo@example.org", Role::Operator));
 
-    stage.sign_in(json!({"sub": "5", "groups": ["guests"]})).await.refused(Forbidden, "provider sent guests");
+    stage.sign_in(json!({"sub": "5", "groups": ["guests"]})).await.refused(Forbidden, "sent these: guests");
     stage.sign_in(json!({"groups": []})).await.refused(Forbidden, "no group that has a role");
     ada.get("/api/v1/fleet").await.refused(Unauthenticated, "Sign in");
 

@@ -65,7 +65,11 @@ fn no_role(provider: &Provider, person: &Person) -> String {
         Some([]) => format!("an empty `{claim}` claim"),
         Some(groups) => {
             let shown: Vec<_> = groups.iter().take(GROUPS_SHOWN).map(|group| tidy(group)).collect();
-            format!("{}{}", shown.join(", "), if groups.len() > GROUPS_SHOWN { " and more" } else { "" })
+            format!(
+                "these: {}{}",
+                shown.join(", "),
+                if groups.len() > GROUPS_SHOWN { " and more" } else { "" }
+            )
         }
     };
     format!("This account is in no group that has a role here. The identity provider sent {sent}.")
