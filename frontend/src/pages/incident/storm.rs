@@ -4,7 +4,7 @@ use gpuward_protocol::IncidentId;
 use gpuward_protocol::api::{Change, Incident, IncidentDetail, IncidentState};
 
 use crate::data::{List, url};
-use crate::pages::ROWS;
+use crate::pages::FEW_ROWS;
 use crate::prelude::*;
 use crate::text::format;
 use crate::ui::flow::rows;
@@ -44,7 +44,7 @@ pub fn response(detail: &IncidentDetail) -> AnyView {
 
 pub fn incidents(storm: IncidentId) -> AnyView {
     let topics = &[Change::Incidents, Change::Repairs];
-    let children = List::get(topics, ROWS, move || format!("/incidents?sort=host&parent={storm}"));
+    let children = List::get(topics, FEW_ROWS, move || format!("/incidents?sort=host&parent={storm}"));
     let table = move || COLUMNS.table(rows(children, |it: &Incident| it.id.to_string(), row));
     let if_empty = "Each has since become part of another storm or of an outage.";
     view! { <Card title="Incidents">{listed(children, if_empty, table)}</Card> }

@@ -23,7 +23,7 @@ pub fn card() -> AnyView {
         <Card title="Heartbeat">
             {note("A dead server sends no alert. Give it a URL of a service that alerts when the calls stop. It is called \
                    only while the database and the alert workers are working.")}
-            <div data-testid="heartbeat">{loaded(Query::get(&[], || PATH.to_owned()), state)}</div>
+            <div class="stack" data-testid="heartbeat">{loaded(Query::get(&[], || PATH.to_owned()), state)}</div>
             {outcome(removal)}
             {form()}
         </Card>
