@@ -153,7 +153,7 @@ impl<'a> Watcher<'a> {
         self.lose(chunk.missed, "the kernel overwrote them before they were read");
         let mut events = Vec::new();
         let mut facts = Vec::new();
-        let (boot, mut last_xids) = (agent.clock.now().boot, BTreeMap::new());
+        let (boot, mut last_xids) = (agent.clock.now().boot, Vec::new());
         for mut entry in chunk.entries {
             let fact = parse(&entry.line.text);
             if let Some(xid) = xid_of(&entry, fact.as_ref()) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use gpuward_diagnosis::catalogue;
 use gpuward_protocol::agent::{
     Card, DriverState, DriverStatus, DriverVersions, InstanceSample, Reach, SlotSample, SlotStatus, Status,
     Survey, limits,
@@ -169,8 +170,13 @@ impl View {
     }
 
     pub fn set_last_xid(&mut self, pci: PciAddress, code: u32) {
-        // A file of lines can name any number of slots.
-        if self.last_xids.len() < limits::SLOTS_PER_HOST || self.last_xids.contains_key(&pci) {
+        let is_kept = match self.last_xids.contains_key(&pci) {
+            // A fault is followed at once by Xids that only tell of its aftermath, and must not hide it.
+            true => catalogue::xid(code, None).class.is_some(),
+            // A file of lines can name any number of slots.
+            false => self.last_xids.len() < limits::SLOTS_PER_HOST,
+        };
+        if is_kept {
             self.last_xids.insert(pci, code);
         }
     }

@@ -23,6 +23,8 @@ pub struct ScrapeTarget {
     labels: BTreeMap<String, String>,
 }
 
+type Labels = BTreeMap<String, String>;
+
 /// Every host as a target for Prometheus's `http_sd_configs`. That format has no pages
 #[utoipa::path(get, path = "/metrics/targets", tag = "metrics", responses((status = OK, body = Vec<ScrapeTarget>)))]
 pub async fn list_scrape_targets(
@@ -30,14 +32,13 @@ pub async fn list_scrape_targets(
     uri: Uri,
     request: HeaderMap,
 ) -> Result<Json<Vec<ScrapeTarget>>> {
-    let hosts: Vec<(String, bool, sqlx::types::Json<BTreeMap<String, String>>)> =
+    let hosts: Vec<(String, bool, sqlx::types::Json<Labels>)> =
         sqlx::query_as("SELECT name, simulated, labels FROM hosts WHERE retired_at IS NULL ORDER BY name")
             .fetch_all(&app.pool)
             .await?;
     let address = address(&app.site, &uri, &request);
     let targets = hosts.into_iter().map(|(name, simulated, own)| {
-        let mut labels: BTreeMap<_, _> =
-            own.0.into_iter().map(|(key, value)| (label_name(&key), value)).collect();
+        let mut labels: Labels = own.0.into_iter().map(|(key, value)| (label_name(&key), value)).collect();
         labels.insert("__metrics_path__".to_owned(), format!("/metrics/hosts/{}", name.replace('/', SLASH)));
         labels.insert("instance".to_owned(), name);
         labels.extend(simulated.then(|| ("simulated".to_owned(), "true".to_owned())));

@@ -78,3 +78,17 @@ async fn a_fault_sends_the_last_ten_minutes_and_no_frame_twice() {
         |seconds| times.iter().filter(|&&at| at < fault && fault.since(at).as_secs() < seconds).count();
     assert!(within(600) >= 595 && within(900) < 640, "{} {}", within(600), within(900));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_xid_is_the_latest_fault_and_not_its_aftermath() {
+    let rig = Rig::settled().await;
+    for (codes, expected) in
+        [(&[][..], None), (&[45], Some(45)), (&[31], Some(31)), (&[79, 154, 45], Some(79))]
+    {
+        for &code in codes {
+            rig.host().log_xid(code);
+        }
+        pass(12).await;
+        assert_eq!(rig.status().slot(A).unwrap().last_xid, expected, "after {codes:?}");
+    }
+}
