@@ -71,8 +71,13 @@ impl Endpoint {
 
     /// Gives whether the channel still goes where the request went.
     pub async fn end_turn(&self, db: &mut PgConnection, now: Timestamp, reply: &Reply) -> Result<bool> {
-        // One host's power cycle must not wait for another's.
-        let pause = reply.pause.filter(|_| self.kind != ChannelKind::PowerCycle);
+        let pause = match self.kind {
+            // One host's power cycle must not wait for another's.
+            ChannelKind::PowerCycle => None,
+            // A script may put off one host's notice and still want the others.
+            ChannelKind::Webhook if reply.verdict != Verdict::Throttled => None,
+            _ => reply.pause,
+        };
         let wait = pause.max(self.rules().gap).unwrap_or_default();
         // If `ready_at` has changed, another turn has begun, and this one must not cut it short.
         let ended = sqlx::query(
