@@ -131,8 +131,8 @@ async fn change_channel(
     if !edits.is_empty() {
         let summary = format!("Changed the channel {}: {}", old.name, edits.join("; "));
         work.audit(About::Server, "channel.changed", &summary).await?;
+        work.commit().await?;
     }
-    work.commit().await?;
     Ok(Json(channel))
 }
 
