@@ -208,6 +208,8 @@ async fn the_releases_agent_finds_the_hosts_driver_and_enrols_with_its_server() 
     let image = root.join("image");
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     fs::create_dir(&image).unwrap();
+    // The stand-in looks for its scenario in the first folder of the search path.
+    symlink(host.libraries().join("scenario.json"), image.join("scenario.json")).unwrap();
     symlink(
         maps.split_whitespace().find(|word| word.ends_with("/libc.so.6")).unwrap(),
         image.join("libc.so.6"),
