@@ -8,6 +8,9 @@ Usage: ./x COMMAND
 
   demo [ARGS]  Build, run `gpuward demo ARGS` and print a sign-in link
   build        Build target/release/gpuward and target/release/gpuward-agent
+  package [--check [deb|rpm|tar|cargo]...]
+               Make a .tar.gz, a .deb and an .rpm of each program in target/dist. With --check, then
+               install them in a scratch folder, and by `cargo install`, and run the demo from each
   test [ARGS]  Run every test, the browser's included. ARGS go to `cargo test`
   check        Check the formatting, run the linters and check the embedded PTX
   kernels      Format the CUDA kernels and compile them to the embedded PTX
@@ -15,7 +18,9 @@ Usage: ./x COMMAND
                Measure the dashboard in Chromium with 100,000 simulated GPUs, and check its targets
   bench trace FILE [HOSTS [SPEED]]
                Replay a fault trace with automation on, and check that no limit is exceeded
-  interop      Test against a real Slurm and a real Kubernetes control plane, on loopback
+  interop [ARGS]
+               Test against the real Slurm, Kubernetes, Helm, Compose, Prometheus and Alertmanager, an
+               OpenID provider, schemathesis and two versions of PostgreSQL, all on loopback
 
 Missing tools go in $GPUWARD_TOOLS: by default /var/cache/gpuward for root, and otherwise
 ~/.cache/gpuward. As root, the last resort is the system's package manager.
@@ -31,6 +36,10 @@ export CARGO_TARGET_DIR RUSTUP_AUTO_INSTALL=0
 source "$root/tools/fetch.sh"
 # shellcheck source=tools/provide.sh
 source "$root/tools/provide.sh"
+# shellcheck source=tools/interop.sh
+source "$root/tools/interop.sh"
+# shellcheck source=tools/package.sh
+source "$root/tools/package.sh"
 
 build() {
   cargo build --locked --release -p gpuward -p gpuward-agent
@@ -61,8 +70,8 @@ check() {
 
 interop() {
   # Naming packages would change the features of their dependencies, and build them all again.
-  local flags=(--locked --no-default-features --features gpuward-tests/interop)
-  cargo build "${flags[@]}" --bin gpuward --test interop
+  local flags=(--locked --workspace --features gpuward-tests/interop)
+  cargo build "${flags[@]}" --bin gpuward --bin gpuward-agent --test interop
   cargo test "${flags[@]}" --test interop "$@"
 }
 
@@ -92,6 +101,17 @@ case ${1:-help} in
     provide_kernel_tools
     check
     ;;
+  package)
+    [[ ${2:---check} == --check ]] || { usage >&2 && exit 2; }
+    provide_rust
+    provide_packaging
+    package
+    if [[ ${2:-} ]]; then
+      provide_postgres
+      provide_jq
+      exec tests/packages/check target/dist "${@:3}"
+    fi
+    ;;
   kernels)
     provide_kernel_tools
     agent/kernels/build
@@ -99,8 +119,8 @@ case ${1:-help} in
   interop)
     provide_rust
     provide_postgres
-    provide_kubernetes
-    provide_slurm
+    provide_browser
+    provide_outside_systems
     interop "${@:2}"
     ;;
   bench)

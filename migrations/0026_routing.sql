@@ -19,8 +19,8 @@ CREATE INDEX silences_end ON silences (ends_at);
 
 -- The silences in force over a fault of a host.
 CREATE FUNCTION silences_over(at timestamptz, host bigint, host_labels jsonb, of_kind text, of_code bigint, of_class text)
-RETURNS SETOF public.silences LANGUAGE sql STABLE PARALLEL SAFE AS $$
-    SELECT * FROM public.silences
+RETURNS SETOF silences LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT * FROM silences
     WHERE ends_at > at
       AND (host = ANY(host_ids) OR host_labels @> labels AND (labels <> '{}' OR host_ids = '{}'))
       AND (kind IS NULL OR kind = of_kind) AND (code IS NULL OR code = of_code) AND (class IS NULL OR class = of_class)

@@ -32,6 +32,15 @@ conda_packages() {
   micromamba create --yes --quiet --root-prefix "$tools/micromamba" --override-channels -c conda-forge --prefix "$@"
 }
 
+# python_packages FOLDER PACKAGES...: a virtual environment, on conda-forge's Python where that can be had.
+python_packages() {
+  conda_packages "$1/python" python=3.12 || true
+  say "installing ${*:2} with pip in $1"
+  PATH=$1/python/bin:$PATH python3 -m venv "$1/venv" && "$1/venv/bin/pip" install --quiet "${@:2}" && mkdir "$1/bin" || return
+  # Only the packages' own programs go on PATH, and not this Python.
+  find "$1/venv/bin" -type f -executable ! -name 'pip*' -exec ln -s -t "$1/bin" {} +
+}
+
 # debian_packages FOLDER 'PACKAGES' PROGRAMS...: unpacks them and the libraries they lack. Needs no root.
 debian_packages() {
   have apt-get || return

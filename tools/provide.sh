@@ -2,7 +2,7 @@
 # The tools of ./x. Each provide_ function puts one on PATH, or fails and says what to install.
 
 # shellcheck disable=SC2154 # $tools is from fetch.sh.
-readonly RUST=1.96.0 WASM=wasm32-unknown-unknown OLDEST_POSTGRES=14 KUBERNETES=1.34 RUFF=0.16 MYPY=2.3
+readonly RUST=1.96.0 WASM=wasm32-unknown-unknown OLDEST_POSTGRES=14 RUFF=0.16 MYPY=2.3
 # The PTX is compared byte for byte. This is the oldest ptxas that knows wgmma.
 readonly CLANG=22.1.0 PTXAS=12.0.76
 # Unless its own folder is on PATH, cargo prefers the clippy there to the one that we chose.
@@ -106,28 +106,4 @@ provide_kernel_tools() {
     fetch kernels conda_packages "clang-${CLANG%%.*}=$CLANG" clang-format=$CLANG cuda-nvcc-tools=$PTXAS || true
   kernel_tools_work || fail "the CUDA kernels need clang and clang-format $CLANG, and ptxas $PTXAS, on PATH." \
     "Install them or micromamba, then run this again."
-}
-
-kubernetes_works() { runs etcd && runs kube-apiserver && runs kube-scheduler; }
-
-provide_kubernetes() {
-  cached kubernetes || kubernetes_works || fetch kubernetes conda_packages etcd kubernetes-server=$KUBERNETES || true
-  kubernetes_works || fail "etcd, kube-apiserver and kube-scheduler $KUBERNETES or newer are needed on PATH." \
-    "Install them or micromamba, then run this again."
-}
-
-# Debian gives the daemons a suffix, which only its installer would take away.
-slurm_packages() {
-  debian_packages "$1" 'slurmctld slurmd slurm-client slurm-wlm-basic-plugins' \
-    slurm{ctld,d,stepd}-wlm scontrol sinfo squeue sbatch || return
-  local daemon
-  for daemon in slurm{ctld,d,stepd}; do mv "$1/bin/$daemon-wlm" "$1/bin/$daemon" || return; done
-  ln -s "$1"/files/usr/lib/*-linux-gnu/slurm-wlm "$1/plugins"
-}
-
-# Unpacked and never installed, because installing it starts its services.
-provide_slurm() {
-  cached slurm || fetch slurm slurm_packages ||
-    fail "Slurm is needed, and is unpacked from Debian's or Ubuntu's packages. Run this where apt-get works."
-  export SLURM_FOLDER=$tools/slurm
 }

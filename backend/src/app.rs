@@ -5,12 +5,16 @@ use std::sync::Arc;
 use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::SignInMethods;
 use crate::clock::Clock;
 use crate::hosts::Uptime;
 use crate::ingest::{Batcher, Turnstile};
+use crate::install::Installer;
 use crate::kubernetes::Cluster;
+use crate::metrics::Meters;
 use crate::signals::Signals;
 use crate::telemetry::{Partitions, Retention};
+use crate::vitals::Vitals;
 
 pub type App = Arc<Shared>;
 
@@ -18,13 +22,17 @@ pub struct Shared {
     pub pool: PgPool,
     pub clock: Clock,
     pub site: Site,
+    pub sign_in: SignInMethods,
     pub retention: Retention,
     pub signals: Signals,
     pub batcher: Batcher,
     pub turnstile: Turnstile,
     pub partitions: Partitions,
     pub uptime: Uptime,
+    pub meters: Meters,
+    pub vitals: Vitals,
     pub kubernetes: Option<Arc<Cluster>>,
+    pub installer: Installer,
     pub stop: CancellationToken,
 }
 

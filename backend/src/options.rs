@@ -4,11 +4,13 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use gpuward_protocol::agent::limits::SECRET_CHARS;
 use url::Url;
 
+use crate::access::SignInOptions;
+use crate::database::DatabaseOptions;
+use crate::install::InstallOptions;
 use crate::kubernetes::KubernetesOptions;
 use crate::schedulers::SlurmOptions;
 
@@ -18,17 +20,8 @@ pub struct ServeOptions {
     #[arg(long, env = "GPUWARD_LISTEN", default_value = "127.0.0.1:8480", value_parser = address)]
     pub listen: SocketAddr,
 
-    /// Where the private database lives [default: /var/lib/gpuward for root, else ~/.local/share/gpuward]
-    #[arg(long, env = "GPUWARD_DATA_DIR")]
-    pub data_dir: Option<PathBuf>,
-
-    /// Use this PostgreSQL database instead of a private one
-    #[arg(long, env = "GPUWARD_DATABASE_URL", hide_env_values = true)]
-    pub database_url: Option<String>,
-
-    /// The folder with PostgreSQL's programs, where they are not found by themselves
-    #[arg(long, env = "GPUWARD_POSTGRES_BIN")]
-    pub postgres_bin: Option<PathBuf>,
+    #[command(flatten)]
+    pub database: DatabaseOptions,
 
     /// The address by which browsers and agents reach the server, for links and commands
     #[arg(long, env = "GPUWARD_PUBLIC_URL", value_parser = public_url)]
@@ -72,6 +65,12 @@ pub struct ServeOptions {
     pub holding: Option<bool>,
 
     #[command(flatten)]
+    pub install: InstallOptions,
+
+    #[command(flatten)]
+    pub sign_in: SignInOptions,
+
+    #[command(flatten)]
     pub kubernetes: KubernetesOptions,
 
     #[command(flatten)]
@@ -79,21 +78,6 @@ pub struct ServeOptions {
 }
 
 impl ServeOptions {
-    /// The data folder. `default_name` names the one to use where none was given.
-    pub(crate) fn data_dir(&self, default_name: &str) -> anyhow::Result<PathBuf> {
-        if let Some(folder) = &self.data_dir {
-            return Ok(folder.clone());
-        }
-        let parent = match std::env::var_os("XDG_DATA_HOME") {
-            _ if nix::unistd::geteuid().is_root() => PathBuf::from("/var/lib"),
-            Some(folder) if !folder.is_empty() => PathBuf::from(folder),
-            _ => {
-                std::env::home_dir().context("there is no home folder: give --data-dir")?.join(".local/share")
-            }
-        };
-        Ok(parent.join(default_name))
-    }
-
     /// Checks what clap would echo if it did the checking.
     pub(crate) fn check_tokens(&self) -> anyhow::Result<()> {
         for (name, token) in
@@ -123,7 +107,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "expected an address and a port, such as 127.0.0.1:8480".to_owned())
 }
 
-fn public_url(text: &str) -> Result<Url, String> {
+pub fn public_url(text: &str) -> Result<Url, String> {
     match Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") && url.path() == "/" => Ok(url),
         _ => {

@@ -16,9 +16,10 @@ use crate::database::Database;
 use crate::options::ServeOptions;
 use crate::schedulers::{Reconciler, Slurm};
 use crate::tls::{self, Tls};
+use crate::vitals::Vitals;
 use crate::{
-    access, alerts, automation, history, hosts, http, ingest, kubernetes, signals, telemetry, usage, waves,
-    worker,
+    access, alerts, automation, history, hosts, http, incidents, ingest, install, kubernetes, metrics, rules,
+    signals, telemetry, usage, waves, worker,
 };
 
 /// How long requests in flight get to finish at shutdown.
@@ -47,6 +48,7 @@ impl Server {
         let cluster = kubernetes::Cluster::configured(&options.kubernetes).await?.map(Arc::new);
         let acting = kubernetes::Acting::configured(&options.kubernetes, cluster.as_ref())?;
         let slurm = Slurm::configured(&options.slurm)?;
+        let sign_in = access::SignInMethods::configured(&options.sign_in)?;
         let certificate_files = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
         let given_tls =
             certificate_files.map(|(certificate, key)| Tls::from_files(certificate, key)).transpose()?;
@@ -54,7 +56,7 @@ impl Server {
             .with_context(|| format!("cannot listen on {} (choose another with --listen)", options.listen))?;
         socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
-        let database = Database::open(options, options.data_dir("gpuward")?).await?;
+        let database = Database::open(&options.database).await?;
 
         let host_name = match &options.public_url {
             Some(url) => url.host_str().unwrap_or_default().to_owned(),
@@ -77,6 +79,7 @@ impl Server {
         // Behind a proxy, agents see the proxy's certificate and not ours.
         let pin = tls.as_ref().filter(|_| !options.behind_proxy).and_then(|tls| tls.pin.clone());
 
+        let installer = install::Installer::new(&options.install, &database.pool, pin.is_some()).await?;
         let (batcher, batches) = ingest::Batcher::new();
         let app = Arc::new(Shared {
             pool: database.pool.clone(),
@@ -85,9 +88,13 @@ impl Server {
             signals: signals::Signals::default(),
             partitions: telemetry::Partitions::default(),
             uptime: hosts::Uptime::starting(clock.now()),
+            meters: metrics::Meters::new()?,
             kubernetes: cluster.clone(),
+            installer,
             stop: CancellationToken::new(),
             turnstile: ingest::Turnstile::default(),
+            vitals: Vitals::default(),
+            sign_in,
             batcher,
             clock,
         });
@@ -99,12 +106,15 @@ impl Server {
         workers.spawn(batches.write(app.clone()));
         workers.spawn(worker::run(hosts::Watch::default(), app.clone()));
         workers.spawn(worker::run(alerts::Courier::new()?, app.clone()));
+        workers.spawn(worker::run(alerts::Router, app.clone()));
+        workers.spawn(worker::run(alerts::heartbeat::Pacemaker::new()?, app.clone()));
         workers.spawn(worker::run(waves::Conductor, app.clone()));
         workers.spawn(worker::run(automation::Pilot, app.clone()));
-        workers.spawn(worker::run(crate::incidents::Silences, app.clone()));
+        workers.spawn(worker::run(incidents::Silences, app.clone()));
         workers.spawn(worker::run(history::Examiner, app.clone()));
         workers.spawn(worker::run(telemetry::Packer, app.clone()));
         workers.spawn(worker::run(usage::Bookkeeper, app.clone()));
+        workers.spawn(worker::run(rules::Sentry, app.clone()));
         workers.spawn(worker::run(access::Sweeper, app.clone()));
         if let Some(slurm) = slurm {
             workers.spawn(worker::run(Reconciler::new(slurm), app.clone()));
@@ -169,6 +179,7 @@ impl Server {
     pub async fn run_until(mut self, stop: &CancellationToken) -> anyhow::Result<()> {
         let outcome = tokio::select! {
             () = stop.cancelled() => Ok(()),
+            reason = self.database.outgrown() => Err(reason),
             ended = self.listener.join_next() => Err(anyhow::anyhow!("the listener stopped: {ended:?}")),
             ended = self.workers.join_next() => Err(anyhow::anyhow!("a worker stopped: {ended:?}")),
         };

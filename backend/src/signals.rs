@@ -25,6 +25,8 @@ pub enum Signal {
     ActionFor(HostId),
     Outbox,
     Schedulers,
+    /// A session or a token has been ended.
+    Access,
 }
 
 pub async fn send(db: &mut PgConnection, signals: &BTreeSet<Signal>) -> sqlx::Result<()> {
@@ -38,6 +40,7 @@ pub async fn send(db: &mut PgConnection, signals: &BTreeSet<Signal>) -> sqlx::Re
 pub struct Signals {
     changes: broadcast::Sender<Change>,
     actions: Mutex<HashMap<HostId, watch::Sender<()>>>,
+    pub access: Notify,
     pub outbox: Notify,
     pub rollouts: Notify,
     pub slurm: Notify,
@@ -49,6 +52,7 @@ impl Default for Signals {
         Self {
             changes: broadcast::Sender::new(64),
             actions: Mutex::default(),
+            access: Notify::new(),
             outbox: Notify::new(),
             rollouts: Notify::new(),
             slurm: Notify::new(),
@@ -78,6 +82,7 @@ impl Signals {
                     waiter.send_replace(());
                 }
             }
+            Signal::Access => self.access.notify_waiters(),
             Signal::Outbox => self.outbox.notify_one(),
             Signal::Schedulers => [&self.slurm, &self.kubernetes].into_iter().for_each(Notify::notify_one),
         }
@@ -87,12 +92,11 @@ impl Signals {
         let hosts: Vec<_> =
             self.actions.lock().unwrap_or_else(PoisonError::into_inner).keys().copied().collect();
         let changes = Change::ALL.iter().copied().map(Signal::Changed);
-        for signal in hosts
-            .into_iter()
-            .map(Signal::ActionFor)
-            .chain(changes)
-            .chain([Signal::Outbox, Signal::Schedulers])
-        {
+        for signal in hosts.into_iter().map(Signal::ActionFor).chain(changes).chain([
+            Signal::Outbox,
+            Signal::Schedulers,
+            Signal::Access,
+        ]) {
             self.deliver(signal);
         }
     }

@@ -7,6 +7,7 @@ use gpuward_protocol::{HostId, IncidentId, Timestamp};
 use sqlx::{PgConnection, PgTransaction};
 
 use crate::app::App;
+use crate::audit::Watch;
 use crate::error::Result;
 use crate::signals::{self, Signal};
 
@@ -20,6 +21,7 @@ pub struct Work {
     pub actor: String,
     transaction: PgTransaction<'static>,
     signals: BTreeSet<Signal>,
+    watch: Option<Watch>,
 }
 
 /// What an audit row is about.
@@ -44,8 +46,10 @@ impl About {
 
 impl Work {
     pub async fn begin(app: &App, actor: &str) -> Result<Self> {
+        let mut transaction = app.pool.begin().await?;
         Ok(Self {
-            transaction: app.pool.begin().await?,
+            watch: Watch::begin(&mut transaction).await?,
+            transaction,
             app: app.clone(),
             now: app.clock.now(),
             actor: actor.to_owned(),
@@ -90,6 +94,9 @@ impl Work {
     }
 
     pub async fn commit(mut self) -> Result<()> {
+        if let Some(watch) = self.watch {
+            watch.check(&mut self.transaction, self.now).await?;
+        }
         signals::send(&mut self.transaction, &self.signals).await?;
         Ok(self.transaction.commit().await?)
     }

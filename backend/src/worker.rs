@@ -1,6 +1,6 @@
 //! The loop that background work runs in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -25,13 +25,18 @@ pub async fn run<W: Worker>(mut worker: W, app: App) {
     let never = Notify::new();
     let mut failing = false;
     loop {
+        let began = Instant::now();
         let outcome = worker.pass(&app).await;
+        app.meters.count_pass(W::NAME, began.elapsed(), outcome.is_err());
         match (&outcome, failing) {
             (Err(error), false) => tracing::warn!("{} failed, and will be tried again: {error}", W::NAME),
             (Ok(()), true) => tracing::info!("{} works again", W::NAME),
             _ => {}
         }
         failing = outcome.is_err();
+        if !failing {
+            app.vitals.note_success(W::NAME, app.clock.now());
+        }
         tokio::select! {
             () = tokio::time::sleep(W::PERIOD) => {}
             () = W::nudge(&app).unwrap_or(&never).notified() => {}

@@ -5,12 +5,25 @@
 mod support;
 
 mod access;
+mod alertmanager;
+#[path = "../src/backups/tools.rs"]
+mod backup_tools;
+mod chart;
+mod compose;
+mod container;
 mod control_plane;
 mod evictions;
+mod least_privilege;
 mod objects;
+mod oidc;
 mod pending;
+mod postgres_versions;
+mod prometheus;
+mod release;
+mod schemathesis;
 mod slurm;
 mod slurm_cluster;
+mod slurm_hooks;
 
 use gpuward_protocol::api::Kubernetes;
 

@@ -16,8 +16,12 @@ const CASES: &str = "
     public        GET    /api/v1/session
     public        POST   /api/v1/session
     public        POST   /api/v1/session/link
+    public        POST   /api/v1/session/oidc
+    public        POST   /api/v1/session/oidc/callback
     public        POST   /api/v1/setup
     join          POST   /agent/v1/enrol
+    join          GET    /agent/v1/install/{architecture}
+    agent         GET    /agent/v1/upgrade/{architecture}
     agent         POST   /agent/v1/reports
     agent         GET    /agent/v1/actions
     viewer        GET    /api/v1/acceptances
@@ -65,6 +69,9 @@ const CASES: &str = "
     viewer        GET    /api/v1/hosts/{name}
     viewer        GET    /api/v1/hosts/{name}/timeline
     viewer        GET    /api/v1/errors
+    viewer        GET    /metrics
+    viewer        GET    /metrics/hosts/{name}
+    viewer        GET    /metrics/targets
     viewer        GET    /api/v1/incidents
     viewer        GET    /api/v1/incidents/{id}
     viewer        GET    /api/v1/incidents/{id}/repairs/preview
@@ -84,6 +91,12 @@ const CASES: &str = "
     viewer        GET    /api/v1/hosts/{name}/repairs/preview
     viewer        GET    /api/v1/repairs
     viewer        GET    /api/v1/repairs/{id}
+    viewer        GET    /api/v1/rules
+    viewer        GET    /api/v1/rules/{id}
+    viewer        POST   /api/v1/rules/preview
+    operator      POST   /api/v1/rules
+    operator      PUT    /api/v1/rules/{id}
+    operator      DELETE /api/v1/rules/{id}
     viewer        GET    /api/v1/rollouts
     viewer        POST   /api/v1/rollouts/preview
     viewer        GET    /api/v1/rollouts/{id}
@@ -105,6 +118,12 @@ const CASES: &str = "
     operator      POST   /api/v1/incidents/{id}/silence
     operator      DELETE /api/v1/incidents/{id}/silence
     operator      GET    /api/v1/assignees
+    viewer        GET    /api/v1/silences
+    operator      POST   /api/v1/silences
+    operator      POST   /api/v1/silences/{id}/end
+    administrator GET    /api/v1/heartbeat
+    administrator PUT    /api/v1/heartbeat
+    administrator DELETE /api/v1/heartbeat
     operator      POST   /api/v1/hosts/{name}/repairs
     operator      POST   /api/v1/repairs/{id}/cancel
     operator      POST   /api/v1/repairs/{id}/power-cycle
@@ -112,6 +131,13 @@ const CASES: &str = "
     administrator POST   /api/v1/channels
     administrator DELETE /api/v1/channels/{id}
     administrator GET    /api/v1/channels/{id}/deliveries
+    administrator GET    /api/v1/channels/{id}
+    administrator PUT    /api/v1/channels/{id}
+    administrator POST   /api/v1/channels/{id}/enable
+    administrator POST   /api/v1/channels/{id}/secret
+    administrator POST   /api/v1/channels/{id}/test
+    administrator POST   /api/v1/channels/{id}/retry
+    administrator POST   /api/v1/deliveries/{id}/retry
     administrator GET    /api/v1/claims
     administrator DELETE /api/v1/claims/{id}
     administrator POST   /api/v1/claims/{id}/accept
@@ -126,6 +152,11 @@ const CASES: &str = "
     administrator GET    /api/v1/users
     administrator POST   /api/v1/users
     administrator DELETE /api/v1/users/{id}
+    administrator PUT    /api/v1/users/{id}/password
+    administrator PUT    /api/v1/users/{id}/role
+    administrator GET    /api/v1/barred-users
+    administrator DELETE /api/v1/barred-users/{id}
+    viewer        PUT    /api/v1/session/password
     viewer        DELETE /api/v1/session
 ";
 

@@ -24,7 +24,7 @@ async fn a_bad_report_changes_nothing() {
         ("/sequence", json!(-1), "sequence"),
         ("/sent/boottime", json!(u64::MAX), "century"),
         ("/sent/wall", json!("yesterday"), "sent.wall"),
-        ("/events/0/observation/kind", json!("telepathy"), "events[0].observation"),
+        ("/events/0/observation/kind", json!(["kernel"]), "events[0].observation"),
         ("/events/0/observation/text", json!("x".repeat(TEXT_BYTES + 1)), "limit"),
         ("/events", json!(vec![&good["events"][0]; EVENTS_PER_REPORT + 1]), "501 events"),
         ("/frames/0/gpus/0/pci", json!("the left one"), "not a PCI address"),

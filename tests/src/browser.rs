@@ -18,7 +18,7 @@ async fn the_first_administrator_sets_up_signs_in_again_and_has_an_error_explain
     }
     browser.click("setup-submit", "").await;
     browser.click("make-join-token", "").await;
-    browser.reads("secret", "gpuward-agent run --server").await;
+    browser.reads("secret", "/install.sh").await;
     browser.click("sign-out", "").await;
     browser.sign_in("first", PASSWORD).await;
 

@@ -16,7 +16,7 @@ const FELL_OFF: &str = "GPU has fallen off the bus.";
 
 /// Samples the first GPU.
 fn sample(host: &mut ScriptedHost, at: Timestamp, readings: &[(Metric, i64)]) {
-    let gpus = vec![SlotSample { pci: slot(0), values: readings.iter().copied().collect() }];
+    let gpus = vec![SlotSample::new(slot(0), readings.iter().copied().collect())];
     host.frames.push(Frame { at: host.stamp(at), gpus });
 }
 

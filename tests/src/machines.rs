@@ -158,9 +158,7 @@ async fn drawing(site: &Site, name: &str, model: &str, watts: &[i64]) {
         status.pci = pci;
         host.inventory.cards.push(card);
         host.status.slots.push(status);
-        host.frames[0]
-            .gpus
-            .push(SlotSample { pci, values: [(Metric::Power, watts * 1000)].into_iter().collect() });
+        host.frames[0].gpus.push(SlotSample::new(pci, [(Metric::Power, watts * 1000)].into_iter().collect()));
     }
     host.enrol().await.ok();
     host.report().await.ok();

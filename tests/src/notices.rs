@@ -91,7 +91,7 @@ async fn a_hosts_holds_arrive_in_order_with_what_is_left_and_delay_no_other_host
     let site = Site::start().await;
     let script = Receiver::subscribe_with(&site, json!({"topics": ["holds"]})).await;
     let _hosts = [site.host("node 1").await, site.host("node-2").await];
-    script.will_answer((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "30")]));
+    script.will_answer((StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "30")]));
     drain(&site, "node 1", "a new cable").await;
     last_once(&site, &script, |delivery| delivery.last_error.is_some()).await;
     drain(&site, "node 1", "new firmware").await;

@@ -23,7 +23,7 @@ pub fn child_role() -> Option<ExitCode> {
         eprintln!("cannot tie this process to the agent: {error}");
     }
     if role == sampler::SUBCOMMAND {
-        return Some(sampler::serve(argument.into()));
+        return Some(sampler::serve(argument.into(), arguments.any(|more| more == sampler::PROFILING)));
     }
     if role == libraries::SUBCOMMAND {
         return Some(libraries::serve());

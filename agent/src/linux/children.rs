@@ -22,19 +22,21 @@ const MESSAGE_BYTES: usize = 4 << 20;
 #[derive(Debug)]
 pub struct ChildProcesses {
     proc_root: PathBuf,
+    /// Whether the sampler reads the profiling metrics.
+    profiling: bool,
     probes: child::Children,
 }
 
 impl ChildProcesses {
-    pub fn new(proc_root: PathBuf) -> Self {
-        Self { proc_root, probes: child::Children::default() }
+    pub fn new(proc_root: PathBuf, profiling: bool) -> Self {
+        Self { proc_root, profiling, probes: child::Children::default() }
     }
 }
 
 #[async_trait]
 impl Launcher for ChildProcesses {
     fn start_sampler(&self) -> io::Result<Box<dyn RunningSampler>> {
-        Ok(Box::new(SamplerChild::start(&self.proc_root, Stdio::inherit())?))
+        Ok(Box::new(SamplerChild::start_with(&self.proc_root, self.profiling, Stdio::inherit())?))
     }
 
     async fn probe(&self, request: ProbeRequest) -> ProbeResult {
@@ -67,8 +69,13 @@ pub(crate) struct SamplerChild {
 
 impl SamplerChild {
     pub fn start(proc_root: &Path, stderr: Stdio) -> io::Result<Self> {
+        Self::start_with(proc_root, false, stderr)
+    }
+
+    fn start_with(proc_root: &Path, profiling: bool, stderr: Stdio) -> io::Result<Self> {
         let mut command = child::this_program(sampler::SUBCOMMAND);
-        let mut child = command.arg(proc_root).stdin(Stdio::piped()).stderr(stderr).spawn()?;
+        command.arg(proc_root).args(profiling.then_some(sampler::PROFILING));
+        let mut child = command.stdin(Stdio::piped()).stderr(stderr).spawn()?;
         let stdout = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let lines = AnyDelimiterCodec::new_with_max_length(b"\n".to_vec(), Vec::new(), MESSAGE_BYTES);
         Ok(Self { _stdin: child.stdin.take(), lines: FramedRead::new(stdout, lines), child })

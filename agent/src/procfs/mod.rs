@@ -30,8 +30,8 @@ const POD_MEMORY: Duration = Duration::from_secs(60);
 pub struct Procfs {
     root: PathBuf,
     user_names: HashMap<u32, Arc<OnceLock<String>>>,
-    /// By the pod's UID, which unlike a pid is never used again.
-    pod_names: HashMap<String, (Instant, Option<String>)>,
+    /// By the pod's UID and the container's id, which unlike a pid are never used again.
+    pod_names: HashMap<(String, Option<String>), (Instant, pods::Names)>,
 }
 
 impl Procfs {
@@ -50,6 +50,7 @@ impl Procfs {
             name: self.name(pid),
             user: self.user(pid),
             memory_mib: None,
+            gpu_instance: None,
             workload,
         }
     }
@@ -75,19 +76,25 @@ impl Procfs {
     fn workload(&mut self, pid: u32) -> Workload {
         let place = cgroup::place(&self.read(pid, "cgroup").unwrap_or_default());
         let container = place.container.as_deref();
-        let pod = place.pod_uid.map(|uid| self.pod_name(&uid, container).unwrap_or(uid));
-        Workload { container: container.map(cgroup::short_id), slurm_job: place.slurm_job, pod }
+        let names = place.pod_uid.as_deref().map(|uid| self.pod_names(uid, container)).unwrap_or_default();
+        Workload {
+            container: container.map(cgroup::short_id),
+            container_name: names.container,
+            slurm_job: place.slurm_job,
+            pod: names.pod.or(place.pod_uid),
+        }
     }
 
-    fn pod_name(&mut self, uid: &str, container: Option<&str>) -> Option<String> {
+    fn pod_names(&mut self, uid: &str, container: Option<&str>) -> pods::Names {
         self.pod_names.retain(|_, (found_at, _)| found_at.elapsed() < POD_MEMORY);
         let find = || {
             // The first process's root is the host's, even where the agent is in a container.
             let own_root = (self.root == Path::new("/proc")).then(|| PathBuf::from("/"));
             let mut roots = own_root.into_iter().chain([self.root.join("1/root")]);
-            (Instant::now(), roots.find_map(|root| pods::name(&root.join("var/log"), uid, container)))
+            let names = roots.find_map(|root| pods::names(&root.join("var/log"), uid, container));
+            (Instant::now(), names.unwrap_or_default())
         };
-        self.pod_names.entry(uid.to_owned()).or_insert_with(find).1.clone()
+        self.pod_names.entry((uid.to_owned(), container.map(str::to_owned))).or_insert_with(find).1.clone()
     }
 
     /// Gives `None` for a process that has ended.

@@ -3,16 +3,25 @@
 use std::fs;
 use std::path::Path;
 
-/// `namespace/name`. Neither may hold an underscore, so the names split cleanly.
-pub(super) fn name(logs: &Path, uid: &str, container: Option<&str>) -> Option<String> {
-    let by_uid = stem(&logs.join("pods"), &format!("_{uid}")).and_then(|stem| {
-        let (namespace, pod) = stem.split_once('_')?;
-        Some(format!("{namespace}/{pod}"))
-    });
-    by_uid.or_else(|| {
+#[derive(Debug, Clone, Default)]
+pub(super) struct Names {
+    /// `namespace/name`.
+    pub pod: Option<String>,
+    pub container: Option<String>,
+}
+
+/// No name may hold an underscore, so they split cleanly.
+pub(super) fn names(logs: &Path, uid: &str, container: Option<&str>) -> Option<Names> {
+    let by_container = || {
         let stem = stem(&logs.join("containers"), &format!("-{}.log", container?))?;
         let (pod, rest) = stem.split_once('_')?;
-        Some(format!("{}/{pod}", rest.split_once('_')?.0))
+        let (namespace, container) = rest.split_once('_')?;
+        Some(Names { pod: Some(format!("{namespace}/{pod}")), container: Some(container.to_owned()) })
+    };
+    by_container().or_else(|| {
+        let stem = stem(&logs.join("pods"), &format!("_{uid}"))?;
+        let (namespace, pod) = stem.split_once('_')?;
+        Some(Names { pod: Some(format!("{namespace}/{pod}")), container: None })
     })
 }
 

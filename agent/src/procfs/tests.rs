@@ -107,16 +107,16 @@ fn the_hosts_own_processes_are_part_of_nothing() {
 
 #[test]
 fn a_pod_is_named_by_either_log_folder_or_else_by_its_uid() {
-    for (log, expected) in [
-        (format!("pods/research_train-0_{UID}"), "research/train-0"),
-        (format!("containers/train-0_research_main-{ID}.log"), "research/train-0"),
-        ("pods/other_pod_1".to_owned(), UID),
+    for (log, pod, container_name) in [
+        (format!("pods/research_train-0_{UID}"), "research/train-0", None),
+        (format!("containers/train-0_research_main-{ID}.log"), "research/train-0", Some("main".into())),
+        ("pods/other_pod_1".to_owned(), UID, None),
     ] {
         let (root, mut procfs) = with_process(b"python3\n", 0);
         fs::create_dir_all(root.path().join("1/root/var/log").join(log)).unwrap();
         fs::write(root.path().join("42/cgroup"), format!("0::/kubepods/pod{UID}/{ID}\n")).unwrap();
-        let workload =
-            Workload { container: Some(ID[..12].into()), slurm_job: None, pod: Some(expected.into()) };
+        let (container, pod) = (Some(ID[..12].into()), Some(pod.into()));
+        let workload = Workload { container, container_name, slurm_job: None, pod };
         assert_eq!(procfs.process(42).workload, workload);
 
         // Another process gets the same pid.

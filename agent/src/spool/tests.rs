@@ -83,7 +83,7 @@ fn push_event(spool: &mut Spool, number: u64) {
 }
 
 fn push_frame(spool: &mut Spool, number: u64) {
-    let gpu = SlotSample { pci: "0000:3b:00".parse().unwrap(), values: Sample(vec![Some(123_456); 33]) };
+    let gpu = SlotSample::new("0000:3b:00".parse().unwrap(), Sample(vec![Some(123_456); 31]));
     spool.push_frame(Frame { at: stamp(number), gpus: vec![gpu] });
 }
 

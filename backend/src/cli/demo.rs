@@ -17,8 +17,8 @@ pub struct Options {
 
 pub async fn run(Options { mut serve, hosts }: Options, stop: &CancellationToken) -> anyhow::Result<()> {
     // Its own default folder keeps simulated hosts out of a real installation.
-    let data_dir = serve.data_dir("gpuward-demo")?;
-    serve.data_dir = Some(data_dir.clone());
+    let data_dir = serve.database.data_dir("gpuward-demo")?;
+    serve.database.data_dir = Some(data_dir.clone());
     let join_token = serve.join_token.get_or_insert_with(|| secret::generate("gwj")).clone();
 
     let server = Server::start(&serve, Clock::default()).await?;

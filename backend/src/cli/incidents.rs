@@ -58,7 +58,7 @@ pub async fn run(Options { id, filter, lister }: Options) -> Result<()> {
 }
 
 fn place(incident: &Incident) -> String {
-    let name = incident.outage_hosts.map_or_else(|| incident.host.clone(), |hosts| format!("{hosts} hosts"));
+    let name = incident.hosts_under().map_or_else(|| incident.host.clone(), |hosts| format!("{hosts} hosts"));
     host_name(&name, incident.simulated)
 }
 

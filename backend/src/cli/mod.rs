@@ -45,6 +45,10 @@ enum Command {
     Demo(demo::Options),
     /// Run simulated hosts against a server
     Simulate(gpuward_simulator::Options),
+    #[command(flatten)]
+    Database(crate::backup::commands::Command),
+    /// Print a one-time link that signs in as an administrator. It needs only the database
+    RecoverAdmin(crate::access::RecoveryOptions),
     /// Show how many GPUs can take work, and what needs a person
     Status(status::Options),
     /// List hosts, or show one
@@ -89,6 +93,8 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Serve(options) => serve(&options, &stop).await,
         Command::Demo(options) => demo::run(options, &stop).await,
         Command::Simulate(options) => gpuward_simulator::run(options, stop).await,
+        Command::Database(command) => until(&stop, crate::backup::commands::run(command)).await,
+        Command::RecoverAdmin(options) => output::print(&crate::access::recover_admin(options).await?),
         Command::Status(options) => until(&stop, status::run(options)).await,
         Command::Hosts(options) => until(&stop, hosts::run(options)).await,
         Command::Gpus(options) => until(&stop, gpus::run(options)).await,

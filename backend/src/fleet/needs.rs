@@ -22,7 +22,12 @@ const INCIDENTS: &str = "
         WHERE retired_at IS NULL AND last_report_at <= $4
     ), open AS (
         SELECT id, host_id, kind, code, class, severity, title, recommended, opened_at,
-               CASE WHEN host_id IS NULL THEN (SELECT count(*) FROM gpus JOIN dark ON dark.id = gpus.host_id
+               (SELECT simulated FROM storms JOIN hosts ON hosts.id = first_host_id
+                WHERE incident_id = incidents.id) AS simulated_storm,
+               CASE WHEN id IN (SELECT incident_id FROM storms)
+                    THEN (SELECT coalesce(sum(cardinality(gpu_ids)), 0) FROM incidents child
+                          WHERE parent_id = incidents.id AND resolved_at IS NULL)
+                    WHEN host_id IS NULL THEN (SELECT count(*) FROM gpus JOIN dark ON dark.id = gpus.host_id
                                                WHERE outage = incidents.id AND removed_at IS NULL)
                     WHEN EXISTS (SELECT FROM holds WHERE incident_id = incidents.id AND pci IS NULL AND released_at IS NULL)
                     THEN (SELECT count(*) FROM gpus WHERE host_id = incidents.host_id AND removed_at IS NULL)
@@ -31,7 +36,7 @@ const INCIDENTS: &str = "
                                               'user ' || (process ->> 'user'), 'PID ' || (process ->> 'pid'))
                      FROM jsonb_array_elements(affected) process ORDER BY 1) AS hit,
                CASE WHEN acknowledged_by IS NOT NULL THEN 'acknowledged'
-                    WHEN silenced_until > $1 THEN 'silenced'
+                    WHEN silenced_until > $1 OR silence_id IS NOT NULL THEN 'silenced'
                     WHEN host_id IN (SELECT host_id FROM covered_hosts WHERE starts_at <= $1 AND $1 < ends_at) THEN 'maintenance'
                     WHEN id IN (SELECT incident_id FROM decisions WHERE outcome = 'observed') THEN 'observed'
                END AS stepped_back
@@ -39,6 +44,9 @@ const INCIDENTS: &str = "
         WHERE resolved_at IS NULL AND severity <> 'info'
           AND NOT EXISTS (SELECT FROM incidents parent WHERE id = incidents.parent_id AND resolved_at IS NULL)
           AND NOT EXISTS (SELECT FROM repairs WHERE incident_id = incidents.id AND state = 'running')
+          AND (host_id IS NOT NULL OR EXISTS (
+              SELECT FROM incidents child WHERE parent_id = incidents.id AND resolved_at IS NULL
+                AND NOT EXISTS (SELECT FROM repairs WHERE incident_id = child.id AND state = 'running')))
     ), ranked AS (
         SELECT *, count(*) OVER () AS total,
                row_number() OVER (
@@ -48,7 +56,8 @@ const INCIDENTS: &str = "
         FROM open
     )
     SELECT ranked.*, name AS host,
-           coalesce(simulated, EXISTS (SELECT FROM dark WHERE outage = ranked.id AND dark.simulated)) AS simulated,
+           coalesce(simulated, simulated_storm,
+                    EXISTS (SELECT FROM dark WHERE outage = ranked.id AND dark.simulated)) AS simulated,
            (SELECT count(*) FROM incidents
             WHERE host_id = ranked.host_id AND id < ranked.id AND kind = ranked.kind
               AND code IS NOT DISTINCT FROM ranked.code AND opened_at > ranked.opened_at - $2) AS earlier

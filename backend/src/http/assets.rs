@@ -56,7 +56,7 @@ pub fn serve(path: &str, request: &HeaderMap) -> Result<Response> {
 }
 
 /// Whether an `Accept-Encoding` header names `encoding`, other than to refuse it with a weight of 0.
-fn accepts(header: &str, encoding: &str) -> bool {
+pub fn accepts(header: &str, encoding: &str) -> bool {
     header.split(',').any(|choice| {
         let (name, weight) = choice.split_once(';').unwrap_or((choice, ""));
         let weight = weight.split_once('=').and_then(|(_, weight)| weight.trim().parse::<f32>().ok());

@@ -16,6 +16,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use gpuward_protocol::api::ProblemCode;
 
+pub use assets::accepts;
 pub use extract::{Body, Path, Query, chunks};
 pub use paging::Paging;
 pub use routes::Routes;
@@ -24,7 +25,7 @@ use crate::app::App;
 use crate::error::{Error, problem};
 use crate::{
     access, advice, alerts, audit, automation, events, fleet, gpus, history, hosts, incidents, ingest,
-    kubernetes, lists, repairs, schedulers, telemetry, usage, waves,
+    install, kubernetes, lists, metrics, repairs, rules, schedulers, telemetry, usage, waves,
 };
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \
@@ -44,14 +45,19 @@ pub fn router(app: &App) -> Router {
         events::routes,
         incidents::routes,
         repairs::routes,
+        rules::routes,
         usage::routes,
         waves::routes,
         automation::routes,
         history::routes,
         alerts::routes,
+        alerts::heartbeat::routes,
+        alerts::silences::routes,
         advice::routes,
         audit::routes,
         ingest::routes,
+        metrics::routes,
+        install::routes,
         kubernetes::routes,
         schedulers::routes,
     ] {
@@ -59,9 +65,11 @@ pub fn router(app: &App) -> Router {
     }
     routes
         .finish()
+        .route(install::SCRIPT_PATH, axum::routing::get(install::script))
         .fallback(unrouted)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(app.clone(), protect))
+        .layer(from_fn_with_state(app.clone(), metrics::count_request))
         .with_state(app.clone())
 }
 

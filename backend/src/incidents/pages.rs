@@ -182,7 +182,7 @@ async fn earlier_cases(db: &mut PgConnection, id: IncidentId) -> Result<Vec<Earl
          FROM incidents own
          JOIN incidents past ON past.host_id = own.host_id OR (past.gpu_ids && own.gpu_ids AND cardinality(past.slots) = 1)
          JOIN hosts ON hosts.id = past.host_id
-         WHERE own.id = $1 AND past.id < own.id AND (past.severity <> 'info' OR past.kind = own.kind)
+         WHERE own.id = $1 AND past.id < own.id AND (past.severity <> 'info' AND past.diagnosed OR past.kind = own.kind)
          ORDER BY past.id DESC LIMIT 10",
     );
     Ok(query.bind(id).fetch_all(db).await?)

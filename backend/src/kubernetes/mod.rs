@@ -1,6 +1,6 @@
 //! Kubernetes: reading one cluster, and setting its nodes beside gpuward's hosts.
 //!
-//! Nothing here is stored. Each server reads the cluster for itself, and keeps the last good reading.
+//! Each server reads the cluster for itself, and keeps the last good reading. Only `shortfalls` stores anything.
 //! Changing the cluster is opt-in and apart from that: `acting` does it for `schedulers`.
 
 mod acting;
@@ -10,6 +10,7 @@ mod hosts;
 mod objects;
 mod pages;
 mod reading;
+mod shortfalls;
 mod taints;
 mod tenants;
 
@@ -92,6 +93,11 @@ pub async fn follow(cluster: Arc<Cluster>, app: App) {
         let began = Instant::now();
         let outcome = Reading::take(&cluster.client, &app).await;
         let rested_at = Instant::now() + LEAST_REST.max(began.elapsed() * REST_FACTOR);
+        if let Ok(reading) = &outcome
+            && let Err(error) = shortfalls::track(&app, reading).await
+        {
+            tracing::warn!("cannot keep the incidents of Kubernetes' nodes up to date: {error}");
+        }
         cluster.publish(outcome, rested_at);
         sleep_until(rested_at).await;
         let _ = timeout(UNWATCHED_PERIOD, cluster.wanted.notified()).await;

@@ -29,6 +29,11 @@ fn of_incident(repair: RepairKind, &Situation { host, ref case, .. }: &Situation
     let case = case.as_ref().filter(|_| repair != RepairKind::ReturnToService)?;
     if case.resolution.is_some() {
         Some("The incident is resolved.".to_owned())
+    } else if !case.is_diagnosed() {
+        Some(
+            "This incident shows no fault of the host. If it needs a repair, start one from its page."
+                .to_owned(),
+        )
     } else if case.verdict.class == Class::Application {
         Some("This is an application's fault, and no repair of the host would help.".to_owned())
     } else if repair.changes_host() && case.boot != host.boot() && case.verdict.recommended.is_none() {

@@ -100,6 +100,9 @@ impl Run {
         let now = work.now;
         let node = schedulers::node_of(work.db(), host.id, now).await?;
         let node = node.as_ref();
+        if node.is_some_and(schedulers::has_queued_reboot) && host.boot() == self.boot {
+            self.withdraw_vetoed_reboot(work, host).await?;
+        }
         while let Some(index) = self.steps.iter().position(|stage| stage.step.state != StepState::Done) {
             if self.steps[index].step.state == StepState::Pending {
                 self.begin(work, host, node, index).await?;
@@ -190,6 +193,20 @@ impl Run {
             return Ok(Some(NO_WEBHOOK.to_owned()));
         }
         automation::reason_to_wait(work, host, self.id).await
+    }
+
+    /// Slurm has not begun it, so the repair goes back to before it asked, and asks again when it may.
+    async fn withdraw_vetoed_reboot(&mut self, work: &mut Work, host: &HostRecord) -> Result<()> {
+        let is_asked_for = |stage: &Stage| stage.reboots_through_scheduler() && stage.sent.is_some();
+        if let Some(index) = self.steps.iter().position(is_asked_for)
+            && self.veto(work, host, &self.steps[index]).await?.is_some()
+        {
+            for Stage { step, sent, .. } in &mut self.steps[index..] {
+                (step.state, step.detail, *sent) = (StepState::Pending, None, None);
+                (step.started_at, step.ended_at) = (None, None);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn has(&self, kind: StepKind) -> bool {

@@ -21,4 +21,4 @@ pub use pages::routes;
 pub use reconciler::Reconciler;
 pub use scheduler::{Reading, Scheduler};
 pub use slurm::{Slurm, SlurmOptions};
-pub use wish::{Wish, nudge, reboots, wish};
+pub use wish::{Wish, has_queued_reboot, nudge, reboots, wish};

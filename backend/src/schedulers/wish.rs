@@ -1,6 +1,7 @@
 //! What a repair may ask of a host's scheduler.
 
 use gpuward_protocol::HostId;
+use gpuward_protocol::api::SchedulerNode;
 use sqlx::PgConnection;
 
 use crate::error::Result;
@@ -34,6 +35,12 @@ pub async fn wish(work: &mut Work, host: HostId, wish: Wish) -> Result<()> {
 pub async fn reboots(db: &mut PgConnection, host: HostId) -> Result<bool> {
     let reboots = sqlx::query_scalar("SELECT reboots FROM bound_nodes WHERE host_id = $1").bind(host);
     Ok(reboots.fetch_optional(db).await?.unwrap_or(false))
+}
+
+/// Whether Slurm has a reboot for this node that it has not begun.
+pub fn has_queued_reboot(node: &SchedulerNode) -> bool {
+    let is = |flag| node.state.split('+').any(|word| word == flag);
+    !node.stale && is("reboot_requested") && !is("reboot_issued")
 }
 
 /// Wakes the workers once `work` commits.

@@ -147,7 +147,7 @@ async fn incidents(pool: &PgPool, job: i64, key: &str) -> Result<Vec<JobIncident
          FROM incidents JOIN hosts ON hosts.id = host_id
          WHERE incidents.id IN (
              SELECT incidents.id FROM uses JOIN incidents USING (host_id)
-             WHERE job_id = $1 AND (pci = ANY(slots) OR slots = '{}')
+             WHERE job_id = $1 AND (pci = ANY(slots) OR slots = '{}' AND (diagnosed OR gpu_id = ANY(gpu_ids)))
                AND (until IS NULL OR opened_at <= until + $2) AND (resolved_at IS NULL OR resolved_at > since)
          )
          ORDER BY opened_at DESC, incidents.id DESC LIMIT 200",

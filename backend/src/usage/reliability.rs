@@ -43,7 +43,7 @@ pub(super) async fn within(pool: &PgPool, range: Range<Timestamp>) -> Result<Rel
                     ) AS relapsed
              FROM incidents fault JOIN hosts ON hosts.id = host_id
              WHERE (opened_at BETWEEN $1 AND $2 OR resolved_at BETWEEN $1 AND $2)
-               AND class <> 'application' AND severity <> 'info' AND NOT false_alarm
+               AND class <> 'application' AND severity <> 'info' AND diagnosed AND NOT false_alarm
          )
          SELECT kind, code, class, bool_or(simulated) IS TRUE AS simulated, count(*) FILTER (WHERE opened) AS opened,
                 count(*) FILTER (WHERE resolved_at IS NULL) AS still_open, count(took) AS resolved,

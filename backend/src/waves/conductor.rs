@@ -98,7 +98,7 @@ async fn relapse(work: &mut Work, rollout: &Record) -> Result<Option<(String, St
         "UPDATE turns SET state = 'failed', detail = 'It passed, and then had a fault: ' || title
          FROM repairs JOIN hosts ON hosts.id = repairs.host_id JOIN incidents ON incidents.host_id = hosts.id
          WHERE rollout_id = $1 AND wave = $2 AND turns.state = 'succeeded' AND repairs.id = repair_id
-           AND incidents.resolved_at IS NULL AND severity = 'critical' AND opened_at >= repairs.ended_at
+           AND incidents.resolved_at IS NULL AND severity = 'critical' AND diagnosed AND opened_at >= repairs.ended_at
          RETURNING hosts.name, turns.detail",
     );
     Ok(broken.bind(rollout.id).bind(rollout.wave).fetch_all(work.db()).await?.into_iter().min())

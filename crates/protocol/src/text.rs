@@ -45,10 +45,12 @@ macro_rules! sql_text {
 }
 
 /// Declares an enum whose variants each have one fixed spelling.
+///
+/// `$text` is a `tt` because utoipa does not see through a `literal`, and would describe the variants' own names.
 macro_rules! named_enum {
     (
         $(#[$meta:meta])*
-        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:literal,)+ }
+        pub enum $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $text:tt,)+ }
     ) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
@@ -86,4 +88,15 @@ macro_rules! named_enum {
 
         sql_text!($name);
     };
+}
+
+#[cfg(test)]
+mod tests {
+    use utoipa::PartialSchema;
+
+    #[test]
+    fn the_description_spells_variants_as_json_does() {
+        let schema = serde_json::to_value(crate::Severity::schema()).unwrap();
+        assert_eq!(schema["enum"], serde_json::json!(["info", "warning", "critical"]));
+    }
 }

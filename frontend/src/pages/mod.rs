@@ -13,6 +13,7 @@ pub mod kubernetes;
 pub mod repairs;
 pub mod routes;
 pub mod settings;
+pub mod silences;
 pub mod tables;
 pub mod usage;
 pub mod versions;

@@ -10,8 +10,15 @@ use crate::ui::tags::Tone;
 /// In the sidebar's order. A section's link leads to its first route.
 pub const SECTIONS: &[Section] = &[
     Section::new("Fleet", &[Page("/", fleet::page)]),
-    Section::new("Incidents", &[Page("/incidents", incidents::page), Item("/incidents/", incident::page)])
-        .badged(incidents::badge),
+    Section::new(
+        "Incidents",
+        &[
+            Page("/incidents", incidents::page),
+            Item("/incidents/", incident::page),
+            Page("/silences", silences::page),
+        ],
+    )
+    .badged(incidents::badge),
     Section::new("Hosts", &[Page("/hosts", tables::hosts::page), Item("/hosts/", host::page)]),
     Section::new("GPUs", &[Page("/gpus", tables::gpus::page), Item("/gpus/", gpu::page)]),
     Section::new("Jobs", &[Page("/jobs", job::list::page), Item("/jobs/", job::page)]),

@@ -1,6 +1,7 @@
 //! What surrounds every page once someone has signed in.
 
 mod automation;
+mod password;
 mod search;
 mod sidebar;
 mod theme;

@@ -1,6 +1,6 @@
 //! The sections, the theme and the account. On a phone they fold into a menu.
 
-use super::theme;
+use super::{password, theme};
 use crate::data::{Access, Address, Client, Operation, Overview};
 use crate::pages::routes::{SECTIONS, Section};
 use crate::prelude::*;
@@ -52,7 +52,10 @@ fn account() -> AnyView {
     view! {
         <div class="account">
             {user}
-            {Button::new("Sign out").testid("sign-out").running(operation).on_click(sign_out)}
+            <div class="controls">
+                {password::button()}
+                {Button::new("Sign out").testid("sign-out").running(operation).on_click(sign_out)}
+            </div>
             {outcome(operation)}
         </div>
     }

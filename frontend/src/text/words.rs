@@ -200,6 +200,8 @@ words! {
         Escalated => "escalated",
         StillOpen => "still open",
         Resolved => "resolved",
+        Digest => "digest",
+        Test => "test",
         HoldPlaced => "hold placed",
         HoldReleased => "hold released",
         PersonNeeded => "a person is needed",

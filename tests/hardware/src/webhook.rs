@@ -25,9 +25,10 @@ impl Receiver {
         let channel = NewChannel {
             name: "hardware check".to_owned(),
             kind: ChannelKind::Webhook,
-            url: format!("http://{}/", listener.local_addr()?),
+            url: Some(format!("http://{}/", listener.local_addr()?)),
             topics: Some(vec![Topic::Incidents]),
             min_severity: Some(Severity::Info),
+            ..NewChannel::default()
         };
         tokio::spawn(axum::serve(listener, Router::new().route("/", post(keep))).into_future());
         api.post::<CreatedChannel>("channels", &channel).await?;

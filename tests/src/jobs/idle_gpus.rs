@@ -21,6 +21,7 @@ async fn the_owner_is_known_and_nothing_is_killed_unasked() {
     go_quiet(&mut host, 0, 3 * 3600);
     tokio::spawn(async move {
         let used = |gpu, mib| SlotSample {
+            instances: Vec::new(),
             pci: slot(gpu),
             values: [(Metric::MemoryUsed, mib)].into_iter().collect(),
         };

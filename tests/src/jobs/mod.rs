@@ -1,6 +1,7 @@
 //! The operators' jobs, one a file. Each starts at the first page in Chromium and goes on by clicks alone.
 
 mod accept_a_rack;
+mod add_a_rule;
 mod cuda_is_broken;
 mod dark_hosts;
 mod first_host;

@@ -62,7 +62,7 @@ pub fn read(host: &mut ScriptedHost, gpus: [[i64; 3]; 2]) {
             (Metric::Power, utilization * 5000),
             (Metric::MemoryUsed, used * 1024),
         ];
-        SlotSample { pci: slot(index), values: values.into_iter().collect() }
+        SlotSample::new(slot(index), values.into_iter().collect())
     };
     host.frames.push(Frame { at: host.stamp(host.now()), gpus: (0..).zip(gpus).map(sample).collect() });
 }

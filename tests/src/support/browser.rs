@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use super::{Api, Program};
 
 const PATIENCE: Duration = Duration::from_secs(120);
-const FLAGS: [&str; 10] = [
+const FLAGS: [&str; 11] = [
     "--headless",
     "--window-size=1440,1000",
     "--disable-gpu",
@@ -25,6 +25,8 @@ const FLAGS: [&str; 10] = [
     "--disable-dev-shm-usage",
     "--no-first-run",
     "--no-proxy-server",
+    // Other programs' pages name hosts on the internet.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
@@ -91,7 +93,8 @@ impl Browser {
         answer.json::<Value>()["value"].take()
     }
 
-    async fn console_errors(&self) -> Value {
+    /// Takes the errors out of the console.
+    pub async fn console_errors(&self) -> Value {
         self.session.post("/se/log", json!({"type": "browser"})).await.json::<Value>()["value"].take()
     }
 

@@ -101,8 +101,12 @@ pub struct Installation {
 
 impl Installation {
     pub async fn start(flags: &[&str]) -> Self {
+        Self::start_on("127.0.0.1:0", flags).await
+    }
+
+    pub async fn start_on(address: &str, flags: &[&str]) -> Self {
         let folder = TempDir::new().unwrap();
-        let (server, url) = serve(folder.path(), "127.0.0.1:0", flags).await;
+        let (server, url) = serve(folder.path(), address, flags).await;
         Self { server, api: Api::anonymous(&url).with_token(ADMIN_TOKEN), folder }
     }
 

@@ -130,7 +130,7 @@ impl ScriptedHost {
     /// Samples the power of the first GPU.
     pub fn sample(&mut self, at: Timestamp, watts: i64) {
         let values = [(Metric::Power, watts * 1000)].into_iter().collect();
-        self.frames.push(Frame { at: self.stamp(at), gpus: vec![SlotSample { pci: slot(0), values }] });
+        self.frames.push(Frame { at: self.stamp(at), gpus: vec![SlotSample::new(slot(0), values)] });
     }
 
     pub async fn enrol(&self) -> Answer {

@@ -31,13 +31,14 @@ impl Site {
 
     async fn start_in(folder: TempDir, clock: Clock, listen: &str, flags: Vec<String>) -> Self {
         let server = Server::start(&options(&folder, listen, &flags), clock.clone()).await.unwrap();
-        Self { admin: Api::anonymous(server.url()).with_token(ADMIN_TOKEN), clock, server, folder, flags }
+        let admin = Api::anonymous(server.local_url()).with_token(ADMIN_TOKEN);
+        Self { admin, clock, server, folder, flags }
     }
 
     /// Another server with the same database, clock and flags.
     pub async fn second_server(&self) -> Server {
         let mut options = options(&self.folder, "127.0.0.1:0", &self.flags);
-        options.database_url = Some(self.server.pool().connect_options().to_url_lossy().into());
+        options.database.database_url = Some(self.server.pool().connect_options().to_url_lossy().into());
         Server::start(&options, self.clock.clone()).await.unwrap()
     }
 
@@ -74,7 +75,9 @@ impl Site {
         );
         let mut rows = Vec::new();
         for table in tables.fetch_all(pool).await.unwrap() {
-            let query = AssertSqlSafe(format!("SELECT '{table} ' || r::text FROM {table} r"));
+            // Asking is a use of the token.
+            let row = if table == "tokens" { "(to_jsonb(r) - 'last_used_at')" } else { "r" };
+            let query = AssertSqlSafe(format!("SELECT '{table} ' || {row}::text FROM {table} r"));
             rows.extend(sqlx::query_scalar::<_, String>(query).fetch_all(pool).await.unwrap());
         }
         rows.sort();
@@ -88,8 +91,10 @@ fn options(folder: &TempDir, listen: &str, more: &[String]) -> ServeOptions {
     let mut options =
         ServeOptions::parse_from(flags.into_iter().chain(tokens).chain(more.iter().map(String::as_str)));
     // A developer's own GPUWARD_DATABASE_URL must never be written to, nor their clusters changed.
-    options.database_url = None;
-    options.kubernetes = Default::default();
+    options.database.database_url = None;
+    if !more.iter().any(|flag| flag == "--kubeconfig") {
+        options.kubernetes = Default::default();
+    }
     if !more.iter().any(|flag| flag == "--slurm-bin") {
         options.slurm = Default::default();
     }

@@ -78,7 +78,7 @@ pub async fn train(site: &Site, hosts: &mut [ScriptedHost; 2], is_one_hot: bool)
                     (Metric::PcieWidth, 16),
                     (Metric::ThrottleReasons, if is_hot { ThrottleReason::HardwareThermal.bit() } else { 0 }),
                 ];
-                SlotSample { pci: slot(gpu), values: values.into_iter().collect() }
+                SlotSample::new(slot(gpu), values.into_iter().collect())
             };
             (0..2).for_each(|gpu| run_on(host, gpu, &[in_slurm("4411", process(100 + gpu as u32, "ada"))]));
             host.frames.push(Frame { at: host.stamp(host.now()), gpus: vec![sample(0), sample(1)] });

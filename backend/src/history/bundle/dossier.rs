@@ -204,7 +204,7 @@ async fn tests(pool: &PgPool, key: i64) -> Result<Vec<GpuTest>> {
 async fn incidents(pool: &PgPool, key: i64) -> Result<Vec<Fault>> {
     let mut select = Select::new(
         "SELECT incidents.*, name AS host FROM incidents JOIN hosts ON hosts.id = host_id
-         WHERE class NOT IN ('application', 'configuration') AND kind <> 'host-silent'",
+         WHERE class NOT IN ('application', 'configuration') AND kind <> 'host-silent' AND diagnosed",
     );
     select.and("gpu_ids @> ARRAY[?]", Some(key)).push(" ORDER BY incidents.id DESC");
     let mut incidents: Vec<Fault> = newest(pool, &mut select, MOST_RECORDS).await?;

@@ -19,7 +19,12 @@ pub struct Family {
     pub read: fn(&Unit) -> Option<f64>,
 }
 
-const fn family(name: &'static str, kind: Kind, help: &'static str, read: fn(&Unit) -> Option<f64>) -> Family {
+const fn family(
+    name: &'static str,
+    kind: Kind,
+    help: &'static str,
+    read: fn(&Unit) -> Option<f64>,
+) -> Family {
     Family { name, kind, help, read }
 }
 

@@ -65,7 +65,8 @@ fn last_xid(unit: &Unit) -> Option<(Labels, f64)> {
         None if unit.is_read() => (0, "No Error".to_owned()),
         None => return None,
     };
-    let labels = unit.labels.clone().with("err_code", Some(&code.to_string())).with("err_msg", Some(&message));
+    let labels =
+        unit.labels.clone().with("err_code", Some(&code.to_string())).with("err_msg", Some(&message));
     Some((labels, code.into()))
 }
 

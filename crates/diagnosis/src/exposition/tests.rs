@@ -44,7 +44,8 @@ fn sample(values: &[(Metric, i64)]) -> Sample {
 }
 
 fn in_pod(pod: &str) -> Process {
-    let workload = Workload { pod: Some(pod.into()), container_name: Some("main".into()), ..Workload::default() };
+    let workload =
+        Workload { pod: Some(pod.into()), container_name: Some("main".into()), ..Workload::default() };
     Process { workload, ..Process::default() }
 }
 
@@ -111,7 +112,8 @@ fn a_mig_instance_has_its_own_memory_activity_and_pod_and_its_cards_temperature(
         profile: Some(profile.into()),
         memory_mib: None,
     };
-    machine.card.mig_instances = vec![instance(1, "1c.3g.40gb"), instance(1, "2c.3g.40gb"), instance(9, "1g.10gb")];
+    machine.card.mig_instances =
+        vec![instance(1, "1c.3g.40gb"), instance(1, "2c.3g.40gb"), instance(9, "1g.10gb")];
     let values = sample(&[(Metric::MemoryUsed, 700), (Metric::SmActivity, 995)]);
     machine.sample.instances = vec![InstanceSample { gpu_instance: 1, values }];
     machine.slot.processes = Some(vec![Process { gpu_instance: Some(1), ..in_pod("ml/train-0") }]);
@@ -141,6 +143,9 @@ fn a_shared_gpu_has_one_pod_or_a_series_for_each_job_and_their_names_stay_text()
         ..Process::default()
     };
     machine.slot.processes = Some(["71", "70", "71"].map(in_job).into());
-    assert_eq!(machine.series()[..2], [r#"DEV_GPU_UTIL{hpc_job="70"} 97"#, r#"DEV_GPU_UTIL{hpc_job="71"} 97"#]);
+    assert_eq!(
+        machine.series()[..2],
+        [r#"DEV_GPU_UTIL{hpc_job="70"} 97"#, r#"DEV_GPU_UTIL{hpc_job="71"} 97"#]
+    );
     assert_eq!(machine.series().len(), 4);
 }

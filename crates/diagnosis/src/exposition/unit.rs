@@ -109,6 +109,8 @@ fn with_users<'p>(labels: Labels, processes: impl Iterator<Item = &'p Process> +
     let jobs: BTreeSet<_> = workloads.filter_map(|workload| workload.slurm_job.as_deref()).collect();
     match jobs.is_empty() {
         true => vec![labels],
-        false => jobs.iter().take(JOBS_PER_UNIT).map(|job| labels.clone().with("hpc_job", Some(job))).collect(),
+        false => {
+            jobs.iter().take(JOBS_PER_UNIT).map(|job| labels.clone().with("hpc_job", Some(job))).collect()
+        }
     }
 }

@@ -92,6 +92,8 @@ named_enum! {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct MigInstance {
     pub uuid: String,
+    /// NVML's number for the GPU instance, which several compute instances can share.
+    pub gpu_instance: Option<u32>,
     /// Such as `3g.40gb`.
     pub profile: Option<String>,
     pub memory_mib: Option<u64>,

@@ -11,6 +11,7 @@ pub const REPORT_BYTES: usize = 4 << 20;
 pub const EVENTS_PER_REPORT: usize = 500;
 pub const FRAMES_PER_REPORT: usize = 400;
 pub const SLOTS_PER_HOST: usize = 64;
+pub const INSTANCES_PER_GPU: usize = 16;
 pub const VALUES_PER_SAMPLE: usize = 256;
 pub const PROCESSES_PER_GPU: usize = 256;
 pub const FINDINGS_PER_JOB: usize = 16;

@@ -31,7 +31,7 @@ pub use probe::{
     CudaError, ForkArm, FreeMemory, Latency, Measured, ProbeLevel, ProbeOutcome, ProbeResult, ProbeStage,
     ProcessOrigin, Spread, StallVerdict, Waits,
 };
-pub use report::{Frame, Receipt, Report, Run, SlotSample};
+pub use report::{Frame, InstanceSample, Receipt, Report, Run, SlotSample};
 pub use status::{
     DriverState, DriverStatus, Fabric, Process, Reach, SlotStatus, Status, UnderLoad, Workload,
 };
@@ -43,3 +43,6 @@ pub use topology::{NvlinkEnds, PciePath};
 pub const ENROL_PATH: &str = "/agent/v1/enrol";
 pub const REPORT_PATH: &str = "/agent/v1/reports";
 pub const ACTIONS_PATH: &str = "/agent/v1/actions";
+/// With `/ARCHITECTURE` after it, gives the agent's program and that one's SHA-256 in [`CHECKSUM_HEADER`].
+pub const UPGRADE_PATH: &str = "/agent/v1/upgrade";
+pub const CHECKSUM_HEADER: &str = "x-checksum-sha256";

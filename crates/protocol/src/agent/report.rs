@@ -48,6 +48,23 @@ pub struct Frame {
 pub struct SlotSample {
     pub pci: PciAddress,
     pub values: Sample,
+    /// Empty unless the card is in MIG mode.
+    #[serde(default)]
+    pub instances: Vec<InstanceSample>,
+}
+
+impl SlotSample {
+    /// The sample of a card with no MIG instance.
+    pub fn new(pci: PciAddress, values: Sample) -> Self {
+        Self { pci, values, instances: Vec::new() }
+    }
+}
+
+/// The memory and the profiling metrics of one MIG GPU instance.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct InstanceSample {
+    pub gpu_instance: u32,
+    pub values: Sample,
 }
 
 /// Everything in the report is stored, and the agent may forget it.

@@ -93,6 +93,8 @@ pub struct SlotStatus {
     pub nvlinks_seen_active: Option<u32>,
     /// Null where the card is in no NVSwitch fabric.
     pub fabric: Option<Fabric>,
+    /// Its latest Xid since the agent started or last let go of the driver.
+    pub last_xid: Option<u32>,
 }
 
 impl SlotStatus {
@@ -113,6 +115,7 @@ impl SlotStatus {
             nvlinks_active: None,
             nvlinks_seen_active: None,
             fabric: None,
+            last_xid: None,
         }
     }
 }
@@ -153,6 +156,9 @@ pub struct Process {
     /// The user's name, or the numeric id where it has none.
     pub user: Option<String>,
     pub memory_mib: Option<u64>,
+    /// The MIG GPU instance that it runs on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_instance: Option<u32>,
     #[serde(flatten)]
     pub workload: Workload,
 }
@@ -164,6 +170,9 @@ pub struct Workload {
     /// The first 12 digits of its container's id.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub container: Option<String>,
+    /// That container's name in its pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub slurm_job: Option<String>,
     /// `namespace/name`, or the pod's UID where its name cannot be found.

@@ -3,8 +3,10 @@
 mod automation;
 mod channels;
 mod claims;
+mod heartbeat;
 mod inventory;
 pub mod join;
+mod rules;
 mod schedulers;
 mod secret;
 mod tokens;
@@ -33,16 +35,18 @@ pub fn page() -> AnyView {
             .into_any()
     };
     let access = || (users::card(), tokens::card()).into_any();
+    let alerts = || (channels::cards(), heartbeat::card()).into_any();
     let mut parts = vec![
         tab("hosts", "Hosts", for_administrators("Adding, labelling and retiring hosts", hosts)),
         tab("automation", "Automation", automation::tab),
         tab("schedulers", "Schedulers", schedulers::tab),
-        tab("alerts", "Alerts", for_administrators("Seeing and changing where alerts go", channels::cards)),
+        tab("rules", "Rules", rules::tab),
+        tab("alerts", "Alerts", for_administrators("Seeing and changing where alerts go", alerts)),
         tab("access", "Users and tokens", for_administrators("Managing users and tokens", access)),
     ];
     // The first tab is the default, and should be one that the user can read.
     if !Client::current().has_role(Role::Administrator) {
-        parts[..3].rotate_left(1);
+        parts[..4].rotate_left(1);
     }
     view! { <PageHeading title="Settings" />{tabs(parts)} }
 }

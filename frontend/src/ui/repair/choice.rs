@@ -1,7 +1,7 @@
 //! Which repair to preview: the recommended one, or any other.
 
 use gpuward_protocol::api::{Decision, DecisionOutcome, IncidentDetail};
-use gpuward_protocol::{Class, RepairKind};
+use gpuward_protocol::{Class, FindingKind, RepairKind};
 
 use super::preview::preview;
 use super::{Subject, in_words};
@@ -21,8 +21,12 @@ pub fn for_incident(detail: Memo<IncidentDetail>) -> AnyView {
         Some(repair) if recommended() == Some(repair) => format!("Recommended: {}", in_words(repair)),
         Some(repair) => format!("Your choice: {}", in_words(repair)),
     };
-    // No repair of a host cures a program's own fault, and the server refuses them all.
-    let is_repairable = move || detail.read().incident.class != Class::Application;
+    // No repair of a host cures a program's own fault, or what is no fault of the host. The server refuses them all.
+    let is_repairable = move || {
+        let incident = &detail.read().incident;
+        incident.class != Class::Application
+            && !matches!(incident.kind, FindingKind::Threshold | FindingKind::K8sGpuUnschedulable)
+    };
     let others = move || {
         view! { <details><summary>"Other repairs"</summary>{menu("The recommended one", picked)}</details> }
     };

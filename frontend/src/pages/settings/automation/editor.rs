@@ -23,8 +23,10 @@ pub fn form(draft: Draft, old_name: String, is_open: RwSignal<bool>) -> AnyView 
     ]
     .map(RwSignal::new);
     let evict_pods = RwSignal::new(old.evict_pods);
-    let kinds: Vec<_> =
-        FindingKind::ALL.iter().map(|kind| (*kind, RwSignal::new(old.kinds.contains(kind)))).collect();
+    // No policy sees a rule's incidents.
+    let faults =
+        FindingKind::ALL.iter().filter(|it| !matches!(it, FindingKind::Threshold | FindingKind::IdleHolder));
+    let kinds: Vec<_> = faults.map(|kind| (*kind, RwSignal::new(old.kinds.contains(kind)))).collect();
     let ticks =
         kinds.iter().map(|&(kind, is_ticked)| checkbox(wording::kind(kind), is_ticked)).collect_view();
 

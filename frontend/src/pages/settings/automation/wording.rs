@@ -94,6 +94,8 @@ pub const fn kind(kind: FindingKind) -> &'static str {
         ContainerLostGpu => "a container that lost its GPU",
         ContainerRuntimeMissing => "a missing container runtime",
         K8sGpuUnschedulable => "GPUs that pods cannot get",
+        Threshold => "a rule’s threshold",
+        IdleHolder => "an idle holder",
     }
 }
 
