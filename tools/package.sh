@@ -62,7 +62,7 @@ stage() {
     install -m 644 docs/{install,agent,slurm}.md "$share/doc/$1/"
   else
     install -D "$2/gpuward-agent" "$share/$1/agents/gpuward-agent-$cpu"
-    cp -r README.md docs "$share/doc/$1/"
+    cp -r README.md docs deploy "$share/doc/$1/"
     mkdir -p "$share"/{bash-completion/completions,fish/vendor_completions.d,zsh/site-functions}
     "$2/$1" completions bash >"$share/bash-completion/completions/$1"
     "$2/$1" completions fish >"$share/fish/vendor_completions.d/$1.fish"

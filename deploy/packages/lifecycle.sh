@@ -35,7 +35,7 @@ configure() {
     echo "The agent in /usr/local/bin hides this one. To change over, and keep the settings and the credential:"
     echo "  /usr/local/bin/gpuward-agent uninstall && /usr/bin/gpuward-agent install"
   elif runs_systemd && systemctl is-active --quiet "$name.service"; then
-    restart || echo "$name was not restarted, so the version from before may still be running."
+    restart || echo "$name did not restart. See: systemctl status $name"
   elif [ "$name" = gpuward ]; then
     echo "Review /etc/gpuward/server.env, then run: systemctl enable --no-reload --now gpuward"
   else

@@ -17,8 +17,8 @@ pub(super) const PACKAGED_PROGRAM: &str = "/usr/bin/gpuward-agent";
 pub(super) const SETTINGS: &str = "/etc/gpuward/agent.env";
 const SETTINGS_FOLDER: &str = "/etc/gpuward";
 const UNIT: &str = "/etc/systemd/system/gpuward-agent.service";
-/// Only the .deb and the .rpm have it.
-const PACKAGED_UNIT: &str = "/usr/share/gpuward-agent/gpuward-agent.service";
+/// The .deb and the .rpm put it there, and a .tar.gz that is unpacked into /usr does not.
+const PACKAGED_UNIT: &str = "/usr/lib/systemd/system/gpuward-agent.service";
 
 #[derive(Debug, clap::Args)]
 pub struct Host {

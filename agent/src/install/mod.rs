@@ -37,6 +37,7 @@ pub async fn install(options: Options) -> anyhow::Result<()> {
     let _lock = host.lock()?;
     let mut settings = Settings::read(&host.settings())?;
     options.apply_to(&mut settings)?;
+    settings.check()?;
     let client = Client::new(&settings.address()?)?;
     let service = Service::new(host, &settings);
     let changes = changes(host, &settings)?;
@@ -54,19 +55,29 @@ pub async fn install(options: Options) -> anyhow::Result<()> {
         service.no_repair().await?;
     }
     enrol(&client, host, &settings, options.has_join_token()).await?;
-    let outcome = async {
-        changes.iter().try_for_each(Replacement::make)?;
+    let replace = |each: fn(&Replacement) -> anyhow::Result<()>| {
+        changes.iter().try_for_each(each)?;
         if changes.iter().any(|change| change.overwrites(&host.unit())) {
             service.reread_unit()?;
         }
+        anyhow::Ok(())
+    };
+    let outcome = async {
+        replace(Replacement::make)?;
         service.enable()?;
         if needs_a_start {
             service.restart()?;
+            service.started().await?;
         }
         service.accepted().await
     };
     match outcome.await {
-        Err(error) if was_running && needs_a_start => return Err(go_back(&service, &changes, &error)),
+        Err(error) if was_running && needs_a_start => {
+            match replace(Replacement::undo).and_then(|()| service.restart()) {
+                Ok(()) => bail!("{error:#}\nThe agent and the settings from before are back in place."),
+                Err(second) => bail!("{error:#}\nNor could the agent from before be put back: {second:#}"),
+            }
+        }
         outcome => outcome?,
     }
 
@@ -104,22 +115,17 @@ async fn enrol(client: &Client, host: &Host, settings: &Settings, is_asked: bool
     enrolled.context("this host could not enrol, so nothing was installed")
 }
 
-/// Puts back the agent that was running before.
-fn go_back(service: &Service, changes: &[Replacement], error: &anyhow::Error) -> anyhow::Error {
-    match changes.iter().try_for_each(Replacement::undo).and_then(|()| service.restart()) {
-        Ok(()) => anyhow::anyhow!("{error:#}\nThe agent and the settings from before are back in place."),
-        Err(second) => anyhow::anyhow!("{error:#}\nNor could the agent from before be put back: {second:#}"),
-    }
-}
-
 /// Restarts the service between repairs, which `systemctl restart` would cut short after a minute.
 pub async fn restart(host: Host) -> anyhow::Result<()> {
-    let service = Service::new(&host, &Settings::read(&host.settings())?);
+    let settings = Settings::read(&host.settings())?;
+    settings.check()?;
+    let service = Service::new(&host, &settings);
     if !service.is_running().await? {
         bail!("the agent's service is not running: start it with `gpuward-agent install`");
     }
     service.no_repair().await?;
-    service.restart()
+    service.restart()?;
+    service.started().await
 }
 
 /// Asks until the answer is yes, and says whether that came in time.

@@ -9,7 +9,16 @@ use crate::cli::run::{parse_label, parse_name, parse_repairs};
 use crate::uplink::{Pin, check_join_token, parse_url};
 
 /// The service must reach the server the way that the installer did.
-const PROXY_VARIABLES: [&str; 4] = ["HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy"];
+const PROXY_VARIABLES: [&str; 8] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "all_proxy",
+    "NO_PROXY",
+    "no_proxy",
+];
 
 /// A setting that is not given stays as it is in /etc/gpuward/agent.env.
 #[derive(clap::Args)]

@@ -27,14 +27,21 @@ impl<'a> Service<'a> {
 
     /// Fails where an agent runs that is not the unit's, since its answers would pass for the service's.
     pub async fn is_running(&self) -> anyhow::Result<bool> {
-        let is_active =
-            self.host.runs_systemd() && self.ask(&["is-active", "--quiet", NAME])?.status.success();
+        let is_active = self.is_active()?;
         ensure!(
-            is_active || control::is_accepted(&self.state_dir).await.is_err(),
+            is_active || !self.answers().await,
             "an agent that systemd did not start is using {}: stop it first",
             self.state_dir.display()
         );
         Ok(is_active)
+    }
+
+    fn is_active(&self) -> anyhow::Result<bool> {
+        Ok(self.host.runs_systemd() && self.ask(&["is-active", "--quiet", NAME])?.status.success())
+    }
+
+    async fn answers(&self) -> bool {
+        control::is_accepted(&self.state_dir).await.is_ok()
     }
 
     pub fn enable(&self) -> anyhow::Result<()> {
@@ -89,15 +96,30 @@ impl<'a> Service<'a> {
         Ok(())
     }
 
+    /// `systemctl restart` succeeds even if the agent then refuses its settings.
+    pub async fn started(&self) -> anyhow::Result<()> {
+        within(self.host.wait, async || self.answers().await || !self.is_active().unwrap_or(false)).await;
+        ensure!(self.answers().await, "the agent did not start. {}", self.status()?);
+        Ok(())
+    }
+
     pub async fn accepted(&self) -> anyhow::Result<()> {
         let is_accepted = async || control::is_accepted(&self.state_dir).await.unwrap_or(false);
         ensure!(
             within(self.host.wait, is_accepted).await,
-            "the server accepted no report within {}. `journalctl -u gpuward-agent` says why.\n{}",
+            "the server accepted no report within {}. {}",
             format_duration(self.host.wait),
-            String::from_utf8_lossy(&self.ask(&["status", "--no-pager", "--full", NAME])?.stdout).trim_end()
+            self.status()?
         );
         Ok(())
+    }
+
+    fn status(&self) -> anyhow::Result<String> {
+        let status = self.ask(&["status", "--no-pager", "--full", NAME])?.stdout;
+        Ok(format!(
+            "`journalctl -u gpuward-agent` says why.\n{}",
+            String::from_utf8_lossy(&status).trim_end()
+        ))
     }
 
     fn tell(&self, arguments: &[&str]) -> anyhow::Result<()> {

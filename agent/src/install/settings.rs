@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 
 use super::files;
 use super::host::SETTINGS;
@@ -33,6 +33,20 @@ impl Line {
         Self { text: text.to_owned(), sets }
     }
 
+    /// A shell's habit that systemd would misread, and the agent might never notice.
+    fn mistake(&self) -> Option<&'static str> {
+        let (name, value) = self.text.trim().split_once('=')?;
+        if name.starts_with(['#', ';']) {
+            None
+        } else if name.split_whitespace().count() > 1 && name.starts_with("export") {
+            Some("systemd ignores a line that begins with `export`, so remove that word")
+        } else if value.rsplit(['"', '\'']).next()?.replace('\t', " ").contains(" #") {
+            Some("systemd takes a comment after a value for part of it, so give the comment its own line")
+        } else {
+            None
+        }
+    }
+
     fn value_of(&self, wanted: &str) -> Option<&str> {
         self.sets.as_ref().filter(|(name, _)| name == wanted).map(|(_, value)| value.as_str())
     }
@@ -47,6 +61,13 @@ impl Settings {
 
     fn parse(text: &str) -> Self {
         Self(text.trim_start_matches('\u{feff}').lines().map(Line::parse).collect())
+    }
+
+    pub fn check(&self) -> anyhow::Result<()> {
+        match (1..).zip(&self.0).find_map(|(number, line)| Some((number, line.mistake()?))) {
+            Some((number, mistake)) => bail!("line {number} of {SETTINGS} is wrong: {mistake}"),
+            None => Ok(()),
+        }
     }
 
     pub fn text(&self) -> String {
@@ -140,11 +161,23 @@ mod tests {
     }
 
     #[test]
+    fn what_only_a_shell_would_read_is_refused() {
+        for (line, mistake) in
+            [("export A=1", "`export`"), ("A=1 # one", "comment"), ("A='1'\t# one", "comment")]
+        {
+            let refusal =
+                Settings::parse(&format!("# export B=2 # two\n{line}")).check().unwrap_err().to_string();
+            assert!(refusal.contains("line 2") && refusal.contains(mistake), "{refusal}");
+        }
+    }
+
+    #[test]
     fn any_value_stays_text() {
         for value in ["plain", "a b", "\"quoted\"", r"back\slash\", "$(id) `id` 'x' #;", "é"] {
             let mut settings = Settings::parse("");
             settings.set("A", value);
             assert_eq!(Settings::parse(&settings.text()).get("A"), Some(value));
+            settings.check().unwrap();
             let script = format!("{}printf %s \"$A\"", settings.text());
             assert_eq!(Command::new("sh").args(["-c", &script]).output().unwrap().stdout, value.as_bytes());
         }

@@ -63,7 +63,7 @@ pub fn revoked() -> Error {
 async fn enrol(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
-    Extension(JoinLabels(mut labels)): Extension<JoinLabels>,
+    Extension(JoinLabels(labels)): Extension<JoinLabels>,
     Body(enrolment): Body<Enrolment>,
 ) -> Result<Json<Enrolled>> {
     check_host_name(&enrolment.name)?;
@@ -72,14 +72,6 @@ async fn enrol(
     }
     let credential = secret::hash(&enrolment.credential);
     let mut work = Work::begin(&app, &caller).await?;
-    // Running the installer again must not undo what people have set since.
-    let set: Option<Vec<String>> = sqlx::query_scalar(
-        "SELECT array(SELECT jsonb_object_keys(label_overrides)) FROM hosts WHERE credential_hash = $1",
-    )
-    .bind(&credential)
-    .fetch_optional(work.db())
-    .await?;
-    labels.retain(|key, _| set.iter().flatten().all(|taken| taken != key));
     let added = sqlx::query_scalar(
         "INSERT INTO hosts (name, simulated, credential_hash, enrolled_at) VALUES ($1, $2, $3, $4)
          ON CONFLICT DO NOTHING RETURNING id",

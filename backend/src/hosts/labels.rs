@@ -59,9 +59,15 @@ async fn change_labels(
     Ok(Json(Relabelled { hosts_changed }))
 }
 
-/// Gives a host the labels of its join token, as if the token's maker had set them.
+/// Gives a host the labels of its join token, as if the token's maker had set them. Those that people
+/// have set stay, through a second run of the installer and through a new disk image.
 pub(super) async fn give(work: &mut Work, host: HostId, labels: BTreeMap<String, String>) -> Result<()> {
-    relabel(work, &[host], |host| host.apply(&labels, &[], &[])).await.map(drop)
+    let add_missing = |host: &mut Labelled| {
+        let mut missing = labels.clone();
+        missing.retain(|key, _| !host.overrides.contains_key(key));
+        host.apply(&missing, &[], &[])
+    };
+    relabel(work, &[host], add_missing).await.map(drop)
 }
 
 /// Gives how many hosts changed.

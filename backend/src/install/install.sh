@@ -12,9 +12,10 @@ fail() {
 }
 
 # printf is built in, so the token is on no command line for other users to read.
+# Before curl 7.50, -q has no long name.
 download() {
   printf 'header = "Authorization: Bearer %s"\n' "$(printf %s "$GPUWARD_JOIN_TOKEN" | sed 's/["\\]/\\&/g')" |
-    curl --disable --config - --silent --show-error --globoff --retry 3 --connect-timeout 20 --speed-time 60 \
+    curl -q --config - --silent --show-error --globoff --retry 3 --connect-timeout 20 --speed-time 60 \
       ${key_pin:+--insecure --pinnedpubkey "$key_pin"} --write-out '%{http_code}' "$@"
 }
 

@@ -20,8 +20,8 @@ const UNIT: &str = "etc/systemd/system/gpuward-agent.service";
 const IDENTITY: &str = "var/lib/gpuward-agent/identity.json";
 
 /// A join token's id, and its command for a host called `node-1`.
-async fn issue(api: &Api) -> (i64, String) {
-    let token = json!({"name": "rack", "kind": "join", "labels": {"rack": "r12"}});
+async fn issue(api: &Api, name: &str) -> (i64, String) {
+    let token = json!({"name": name, "kind": "join", "labels": {"rack": "r12"}});
     let issued: IssuedToken = api.post("/api/v1/tokens", token).await.json();
     (issued.token.id, format!("{} --name node-1", issued.install_command.unwrap()))
 }
@@ -43,7 +43,7 @@ async fn the_command_installs_over_pinned_tls_and_the_agent_upgrades_and_uninsta
     let served = agents_dir(agents.path());
     let installation = Installation::start(&["--tls", "--agents-dir", agents.path().to_str().unwrap()]).await;
     let (api, machine) = (&installation.api, Machine::new(installation.path("host")));
-    let (token, line) = issue(api).await;
+    let (token, line) = issue(api, "rack").await;
 
     let key_pin = line.split(' ').find(|word| word.starts_with("sha256//")).unwrap();
     let other_key = format!("sha256//{}=", "A".repeat(43));
@@ -72,11 +72,18 @@ async fn the_command_installs_over_pinned_tls_and_the_agent_upgrades_and_uninsta
     machine.succeeds(&line, "nothing has changed").await;
     assert_eq!((machine.read("pid"), labels(api).await["rack"].as_str()), (pid, "r13"));
 
-    // Settings that do not work are taken back.
+    // Settings that do not work are taken back, and so is the unit that came with them.
+    machine.write(UNIT, &format!("{}# An older unit.\n", machine.read(UNIT)));
     let (settings, wrong_pin) = (machine.read(SETTINGS), format!("sha256:{}", "0".repeat(64)));
     machine.fails(&format!("gpuward-agent install --wait 1s --pin {wrong_pin}"), "back in place").await;
-    assert_eq!(machine.read(SETTINGS), settings);
+    assert_eq!((machine.read(SETTINGS), reloads(&machine)), (settings.clone(), 2));
+
+    // `systemctl restart` would report this as a success.
+    machine.write(SETTINGS, &format!("{settings}GPUWARD_SPOOL_LIMIT=lots\n"));
+    machine.fails("gpuward-agent restart", "a size is a whole number").await;
+    machine.write(SETTINGS, &settings);
     machine.succeeds("gpuward-agent install", "accepting reports from node-1").await;
+    machine.write("systemctl.calls", "");
 
     machine.write("busy", "");
     api.post("/api/v1/hosts/node-1/repairs", json!({"repair": "refresh-cdi"})).await.ok();
@@ -109,6 +116,10 @@ async fn the_command_installs_over_pinned_tls_and_the_agent_upgrades_and_uninsta
     assert_eq!(reloads(&machine), 1);
     machine.succeeds(&format!("{} uninstall --purge", served.display()), "Uninstalled").await;
     assert_eq!([SETTINGS, IDENTITY].map(|file| machine.path(file).exists()), [false, false]);
+
+    // With a new credential, as after a new disk image, the host still has the label that a person gave it.
+    machine.succeeds(&issue(api, "again").await.1, "accepting reports from node-1").await;
+    assert_eq!(labels(api).await["rack"], "r13");
 }
 
 #[tokio::test]
@@ -119,7 +130,7 @@ async fn the_command_says_why_it_cannot_install_and_respects_a_package() {
         .unwrap();
     let site = Site::start_with(&["--agents-dir", folder.path().to_str().unwrap()]).await;
     let machine = Machine::new(folder.path().join("host"));
-    let (_, line) = issue(&site).await;
+    let (_, line) = issue(&site, "rack").await;
 
     let uname = |cpu| format!(r#"[ "$1" = -m ] && echo {cpu} || echo Linux"#);
     machine.stand_in("uname", &uname("ppc64le"));
@@ -142,7 +153,7 @@ async fn the_command_says_why_it_cannot_install_and_respects_a_package() {
 
     // As in a disk image that has the package.
     let unit = include_str!("../../../deploy/systemd/gpuward-agent.service");
-    machine.write("usr/share/gpuward-agent/gpuward-agent.service", unit);
+    machine.write("usr/lib/systemd/system/gpuward-agent.service", unit);
     machine.succeeds(&format!("mkdir usr/bin && cp {} usr/bin/gpuward-agent", served.display()), "").await;
     machine.succeeds(&format!("{line} --no-start"), "started nothing").await;
     assert_eq!(site.count("hosts").await, 1);
