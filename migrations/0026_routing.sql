@@ -35,11 +35,14 @@ ALTER TABLE incidents
     ADD folded_at     timestamptz,
     -- Whether the router has yet to look at it, or at its parent.
     ADD unsettled     boolean NOT NULL DEFAULT false,
+    -- Set while a window or a policy keeps its news back: the earliest time to try again.
+    ADD put_off_until timestamptz,
     -- Of the silences that match it while it is open, the one that ends last.
     ADD silence_id    bigint REFERENCES silences,
     ADD unsilenced_at timestamptz;
 CREATE INDEX incidents_raised ON incidents (raised_at) WHERE raised_at IS NOT NULL;
 CREATE INDEX incidents_unsettled ON incidents (id) WHERE unsettled;
+CREATE INDEX incidents_put_off ON incidents (put_off_until) WHERE put_off_until IS NOT NULL AND resolved_at IS NULL;
 CREATE INDEX incidents_under_silence ON incidents (silence_id) WHERE silence_id IS NOT NULL;
 
 CREATE TABLE storms (
@@ -52,6 +55,7 @@ CREATE TABLE storms (
     hosts         integer NOT NULL DEFAULT 0,
     -- What they have in common, in words.
     shared        text[] NOT NULL DEFAULT '{}',
+    grows_until   timestamptz NOT NULL,
     -- Null once it is over.
     review_at     timestamptz
 );

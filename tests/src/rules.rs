@@ -202,6 +202,24 @@ async fn rules_are_checked_previewed_changed_and_deleted_and_their_incidents_fol
 }
 
 #[tokio::test]
+async fn a_rule_that_fires_on_many_hosts_is_a_storm_under_its_name() {
+    let site = Site::start().await;
+    for number in 1..=5 {
+        let mut host = site.host(&format!("node-{number}")).await;
+        run_on(&mut host, 0, &[process(5, &format!("user{number}"))]);
+        go_quiet(&mut host, 0, 3 * 3600);
+        report(&mut host, COOL).await;
+    }
+    let rule: Rule = site
+        .post(RULES, json!({"name": "Squatting", "trigger": {"kind": "idle"}, "minutes": 60}))
+        .await
+        .json();
+    let find = async || site.open_incidents().await.into_iter().find(|it| it.storm_hosts == Some(5));
+    let storm = eventually("they are one storm", find).await;
+    assert_eq!((&*storm.title, storm.code), ("Squatting, on 5 hosts", Some(rule.id)));
+}
+
+#[tokio::test]
 async fn the_idle_holder_rule_is_there_and_off_and_names_who_lost_how_much() {
     let site = Site::start().await;
     let [idle]: [Rule; 1] = site.list(RULES).await.try_into().unwrap();

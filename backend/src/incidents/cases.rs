@@ -188,6 +188,11 @@ async fn store(
         .execute(work.db())
         .await?;
         alerts::announce(work, id).await?;
+    } else if case.resolution.is_none()
+        && earlier.is_some_and(|it| likeness(&it.verdict) != likeness(verdict))
+    {
+        // As another fault it may pass other channels' filters, and no longer belong in its storm.
+        alerts::announce(work, id).await?;
     }
     if let Some(resolution) = &case.resolution {
         resolve(work, host, id, resolution).await?;
@@ -195,6 +200,10 @@ async fn store(
     work.changed(Change::Incidents);
     work.changed(Change::Fleet);
     Ok(())
+}
+
+fn likeness(verdict: &Verdict) -> (FindingKind, Option<u32>, Class) {
+    (verdict.kind, verdict.code, verdict.class)
 }
 
 async fn write(work: &mut Work, host: HostId, case: &Case) -> Result<IncidentId> {

@@ -3,10 +3,11 @@
 mod false_alarms;
 mod heartbeat;
 mod outages;
+mod owed;
 mod routing;
 mod triage;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use gpuward_protocol::api::{Incident, IncidentDetail, Notice, NoticeKind};
 
@@ -33,8 +34,16 @@ async fn arrived(site: &Site, receiver: &Receiver) -> Vec<Notice> {
     let is_empty = async || (site.count("deliveries WHERE state = 'pending'").await == 0).then_some(());
     eventually("the outbox is empty", is_empty).await;
     // A jump of the clock can end the lease of one that is on its way, which is then sent again under its id.
-    let mut ids = HashSet::new();
-    receiver.notices().into_iter().filter_map(|(id, notice)| ids.insert(id).then_some(notice)).collect()
+    // Only such a copy is left out: a notice that was queued twice has two ids.
+    let mut seen = HashMap::new();
+    let first_of_its_id = |(id, notice): (String, Notice)| match seen.insert(id, notice.clone()) {
+        None => Some(notice),
+        Some(first) => {
+            assert_eq!(first, notice);
+            None
+        }
+    };
+    receiver.notices().into_iter().filter_map(first_of_its_id).collect()
 }
 
 /// Their kinds.

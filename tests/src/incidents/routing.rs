@@ -13,7 +13,7 @@ use crate::support::{Answer, Api, Receiver, ScriptedHost, Site, eventually, xid_
 /// A program's bad address, which is only information.
 const APPLICATION: u32 = 31;
 
-async fn channel(site: &Site, mut filter: Value) -> Receiver {
+pub async fn channel(site: &Site, mut filter: Value) -> Receiver {
     filter["topics"] = json!(["incidents"]);
     Receiver::subscribe_with(site, filter).await
 }
@@ -29,13 +29,13 @@ async fn wait(site: &Site, hosts: &mut [ScriptedHost], seconds: i64) {
 }
 
 /// Everything that a channel has been told, once the router and the courier have nothing left to do.
-async fn told(site: &Site, receiver: &Receiver) -> Vec<Notice> {
+pub async fn told(site: &Site, receiver: &Receiver) -> Vec<Notice> {
     let is_settled = async || (site.count("incidents WHERE unsettled").await == 0).then_some(());
     eventually("the router is done", is_settled).await;
     arrived(site, receiver).await
 }
 
-async fn told_of(site: &Site, receiver: &Receiver, id: IncidentId) -> Vec<NoticeKind> {
+pub async fn told_of(site: &Site, receiver: &Receiver, id: IncidentId) -> Vec<NoticeKind> {
     told(site, receiver)
         .await
         .iter()
@@ -44,7 +44,7 @@ async fn told_of(site: &Site, receiver: &Receiver, id: IncidentId) -> Vec<Notice
         .collect()
 }
 
-async fn until_told(site: &Site, receiver: &Receiver, id: IncidentId, expected: &[NoticeKind]) {
+pub async fn until_told(site: &Site, receiver: &Receiver, id: IncidentId, expected: &[NoticeKind]) {
     let what = format!("a channel is told {expected:?}");
     let kinds = eventually(&what, async || {
         Some(told_of(site, receiver, id).await).filter(|kinds| kinds.len() >= expected.len())
@@ -52,7 +52,7 @@ async fn until_told(site: &Site, receiver: &Receiver, id: IncidentId, expected: 
     assert_eq!(kinds.await, expected);
 }
 
-async fn silence(site: &Site, minutes: i64, mut body: Value) -> Answer {
+pub async fn silence(site: &Site, minutes: i64, mut body: Value) -> Answer {
     body["reason"] = json!("Risers on order");
     body["ends_at"] = json!(site.clock.now() + chrono::TimeDelta::minutes(minutes));
     site.post("/api/v1/silences", body).await
@@ -62,7 +62,7 @@ async fn resolve(site: &Site, incident: &Incident) {
     site.post(&path(incident, "resolve"), json!({"reason": "Reseated"})).await.ok();
 }
 
-async fn storm_of(site: &Site, hosts: i32) -> Incident {
+pub async fn storm_of(site: &Site, hosts: i32) -> Incident {
     eventually(&format!("a storm has {hosts} hosts"), async || {
         site.open_incidents().await.into_iter().find(|it| it.storm_hosts == Some(hosts))
     })
@@ -218,6 +218,12 @@ async fn a_mixed_flood_that_outlasts_its_silence_is_one_notice() {
     let alike = storm_of(&site, 5).await;
     assert_eq!(alike.title, "Xid 79 on 5 hosts");
     assert_eq!(told_of(&site, &all, alike.id).await, [Opened]);
+
+    // After its hour a storm takes in no more.
+    let age = sqlx::query("UPDATE storms SET grows_until = grows_until - interval '1 hour'");
+    age.execute(site.server.pool()).await.unwrap();
+    let late = strike(&site, &mut rack(&site, "c", 1).await[0], 0, 79).await;
+    until_told(&site, &all, late.id, &[Opened]).await;
 }
 
 #[tokio::test]

@@ -7,6 +7,7 @@
 //! through. A transaction that holds other locks never waits for that one, nor does the router wait for a host's rows.
 
 mod decide;
+mod put_off;
 mod router;
 pub mod silences;
 mod telling;
@@ -36,7 +37,7 @@ pub async fn announce(work: &mut Work, id: IncidentId) -> Result<()> {
             telling::tell(work, &standing).await?;
             if parent_id.is_some() { leave_to_router(work, id).await } else { Ok(()) }
         }
-        _ if standing.is_muted(work).await? => Ok(()),
+        _ if standing.is_muted(work).await? => put_off::note(work, id).await,
         _ => match storms::raise(work, id).await? {
             None if may_go_alone(work, id).await? => {
                 telling::tell(work, &Standing { parent_id: None, ..standing }).await

@@ -7,7 +7,7 @@ use gpuward_protocol::IncidentId;
 
 use super::decide::{MOST_REMINDERS, REMINDER_SPAN};
 use super::telling::{Standing, tell};
-use super::{ROUTING, silences};
+use super::{ROUTING, put_off, silences};
 use crate::app::App;
 use crate::error::Result;
 use crate::incidents::storms;
@@ -27,7 +27,8 @@ impl Worker for Router {
 
     async fn pass(&mut self, app: &App) -> Result<()> {
         let settled = settle(app).await;
-        settled.and(send_reminders(app).await)
+        let overdue = put_off::tell_overdue(app).await;
+        settled.and(overdue).and(send_reminders(app).await)
     }
 }
 
@@ -45,9 +46,13 @@ async fn settle(app: &App) -> Result<()> {
     work.now = app.clock.now();
     silences::apply(&mut work).await?;
     for _ in 0..ALONE_PER_PASS {
+        // The commonest fault first, or an odd one out would draw all of it into a mixed storm and be buried there.
         let next = sqlx::query_scalar(
-            "SELECT id FROM incidents WHERE unsettled AND parent_id IS NULL ORDER BY id LIMIT 1
-             FOR NO KEY UPDATE SKIP LOCKED",
+            "SELECT id FROM incidents JOIN (
+                 SELECT likeness, count(*) AS alike FROM incidents WHERE unsettled AND parent_id IS NULL GROUP BY 1
+             ) waiting USING (likeness)
+             WHERE unsettled AND parent_id IS NULL ORDER BY alike DESC, id LIMIT 1
+             FOR NO KEY UPDATE OF incidents SKIP LOCKED",
         );
         let Some(id) = next.fetch_optional(work.db()).await? else { break };
         settle_orphan(&mut work, id).await?;
@@ -70,6 +75,9 @@ async fn settle_orphan(work: &mut Work, id: IncidentId) -> Result<()> {
     }
     let standing = Standing::lock(work, id).await?;
     tell(work, &standing).await?;
+    if standing.is_muted(work).await? {
+        put_off::note(work, id).await?;
+    }
     sqlx::query("UPDATE incidents SET unsettled = false WHERE id = $1").bind(id).execute(work.db()).await?;
     Ok(())
 }

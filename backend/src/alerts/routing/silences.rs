@@ -49,7 +49,7 @@ pub(super) async fn are_stale(app: &App) -> Result<bool> {
     Ok(sqlx::query_scalar(AssertSqlSafe(query)).bind(app.clock.now()).fetch_one(&app.pool).await?)
 }
 
-/// Those that no silence matches any more become news, unless a window or a policy still mutes them.
+/// Those that no silence matches any more become news, which is put off if a window or a policy still mutes them.
 ///
 /// A busy row is left for the router's next pass.
 pub(super) async fn apply(work: &mut Work) -> Result<()> {
@@ -62,6 +62,7 @@ pub(super) async fn apply(work: &mut Work) -> Result<()> {
          UPDATE incidents
          SET silence_id = due, unsilenced_at = CASE WHEN due IS NULL THEN $1 ELSE unsilenced_at END,
              raised_at = CASE WHEN is_news THEN $1 ELSE raised_at END,
+             put_off_until = CASE WHEN due IS NULL AND NOT is_news THEN $1 END,
              unsettled = unsettled OR is_news OR parent_id IS NOT NULL
          FROM judged WHERE incidents.id = judged.id"
     );

@@ -19,6 +19,8 @@ const SPAN: TimeDelta = TimeDelta::minutes(5);
 const ALIKE_HOSTS: i64 = 5;
 /// So are so many incidents of any kinds that no such storm explains.
 const MIXED_INCIDENTS: i64 = 20;
+/// Or a steady stream of faults would be one storm for ever: of any size, and paging nobody once acknowledged.
+const GROWS_FOR: TimeDelta = TimeDelta::hours(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Crowd {
@@ -29,7 +31,7 @@ pub enum Crowd {
 impl Crowd {
     /// The `other` incidents that are in it with the incident `$1`, given the span `$2`.
     ///
-    /// A storm that is silenced or over counts for nothing: whatever comes after it is news.
+    /// A storm that is silenced, full-grown or over counts for nothing: whatever comes after it is news.
     fn members(self) -> String {
         let kinship = match self {
             // Hosts that go silent together are an outage.
@@ -42,7 +44,7 @@ impl Crowd {
              JOIN incidents own ON own.id = $1
              WHERE other.raised_at > (SELECT raised_at - $2 FROM incidents WHERE id = $1) AND {kinship}
                AND (other.parent_id IS NULL
-                    OR parent.id IS NOT NULL AND parent.resolved_at IS NULL AND parent.silenced_until IS NULL)"
+                    OR storms.grows_until > own.raised_at AND parent.resolved_at IS NULL AND parent.silenced_until IS NULL)"
         )
     }
 }
@@ -50,7 +52,7 @@ impl Crowd {
 /// Notes that an incident is news, and gives its parent. It leaves a storm if it has turned into something else.
 pub async fn raise(work: &mut Work, id: IncidentId) -> Result<Option<IncidentId>> {
     let raise = sqlx::query_scalar(
-        "UPDATE incidents SET raised_at = $2, parent_id = nullif(parent_id, (
+        "UPDATE incidents SET raised_at = $2, put_off_until = NULL, parent_id = nullif(parent_id, (
              SELECT incident_id FROM storms
              WHERE incident_id = parent_id AND coalesce(storms.likeness <> incidents.likeness, is_minor <> (severity = 'info'))))
          WHERE id = $1 RETURNING parent_id",
@@ -113,6 +115,7 @@ async fn growing_storm(work: &mut Work, id: IncidentId, crowd: Crowd) -> Result<
     let query = sqlx::query_scalar(
         "SELECT parent.id FROM storms JOIN incidents parent ON parent.id = incident_id JOIN incidents own ON own.id = $1
          WHERE review_at IS NOT NULL AND parent.silenced_until IS NULL AND parent.last_seen_at > own.raised_at - $2
+           AND grows_until > own.raised_at
            AND CASE WHEN $3 THEN storms.likeness = own.likeness
                     ELSE storms.likeness IS NULL AND is_minor = (own.severity = 'info') END
          ORDER BY parent.id DESC LIMIT 1 FOR NO KEY UPDATE OF parent",
@@ -128,11 +131,13 @@ async fn open(work: &mut Work, first: IncidentId, crowd: Crowd) -> Result<Incide
                                     trusted, ladder, notes, boot, opened_at, last_seen_at)
              SELECT kind, class, severity, '{}', '{}', '', '', $2, '', '[]', trusted, '[]', '{}', $3, $4, $4 FROM first
              RETURNING id)
-         INSERT INTO storms (incident_id, likeness, is_minor, first_host_id, review_at)
-         SELECT parent.id, CASE WHEN $5 THEN likeness END, severity = 'info', host_id, $4 FROM parent, first
+         INSERT INTO storms (incident_id, likeness, is_minor, first_host_id, review_at, grows_until)
+         SELECT parent.id, CASE WHEN $5 THEN likeness END, severity = 'info', host_id, $4, $6 FROM parent, first
          RETURNING incident_id",
     );
     let open =
         open.bind(first).bind("Whether they have one cause: they are together because they came together.");
-    Ok(open.bind(BootId::EARLIER).bind(work.now).bind(crowd == Crowd::Alike).fetch_one(work.db()).await?)
+    let open =
+        open.bind(BootId::EARLIER).bind(work.now).bind(crowd == Crowd::Alike).bind(work.now + GROWS_FOR);
+    Ok(open.fetch_one(work.db()).await?)
 }

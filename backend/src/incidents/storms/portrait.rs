@@ -35,6 +35,8 @@ struct Child {
     host_id: HostId,
     kind: FindingKind,
     code: Option<i64>,
+    /// The name of the rule that opened it.
+    rule: Option<String>,
     class: Class,
     severity: Severity,
     title: String,
@@ -49,7 +51,7 @@ impl Child {
         match (self.kind, self.code) {
             (FindingKind::Xid, Some(code)) => format!("Xid {code}"),
             (FindingKind::Sxid, Some(code)) => format!("SXid {code}"),
-            (kind, _) => kind.to_string(),
+            (kind, _) => self.rule.clone().unwrap_or_else(|| kind.to_string()),
         }
     }
 }
@@ -63,7 +65,8 @@ pub async fn review(work: &mut Work, id: IncidentId) -> Result<()> {
     let parent = parent.bind(id).bind(work.now + REVIEW_EVERY).fetch_optional(work.db()).await?;
     let Some(parent): Option<Parent> = parent else { return Ok(()) };
     let children = sqlx::query_as(
-        "SELECT host_id, kind, code, class, severity, title, recommended, trusted, opened_at, resolved_at IS NULL AS is_open
+        "SELECT host_id, kind, code, class, severity, title, recommended, trusted, opened_at, resolved_at IS NULL AS is_open,
+                (SELECT name FROM rules WHERE id = code AND kind IN ('threshold', 'idle-holder')) AS rule
          FROM incidents WHERE parent_id = $1 ORDER BY id",
     );
     let children: Vec<Child> = children.bind(id).fetch_all(work.db()).await?;
@@ -146,6 +149,7 @@ fn describe(parent: &Parent, lead: &Child, children: &[Child], hosts: usize) -> 
     }
     let title = match lead.kind {
         FindingKind::Xid | FindingKind::Sxid => format!("{} on {hosts}", lead.fault()),
+        _ if lead.rule.is_some() => format!("{}, on {hosts}", lead.fault()),
         _ if children.iter().all(|child| child.title == lead.title) => format!("{}, on {hosts}", lead.title),
         _ => format!("The same fault, {}, on {hosts}", lead.fault()),
     };
