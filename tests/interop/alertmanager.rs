@@ -84,8 +84,8 @@ async fn an_incident_fires_stays_firing_escalates_and_resolves_on_every_instance
     let site = Site::start().await;
     // Alertmanager reads the real clock. So ours starts behind, and the test ends before it is ahead.
     site.advance(-130);
-    let channel =
-        json!({"name": "am", "kind": "alertmanager", "url": first.api.url, "peers": [second.api.url]});
+    let (url, peers, topics) = (&first.api.url, [&second.api.url], ["incidents", "holds"]);
+    let channel = json!({"name": "am", "kind": "alertmanager", "url": url, "peers": peers, "topics": topics});
     let id = site.post("/api/v1/channels", channel).await.json::<CreatedChannel>().channel.id;
     let tested: ChannelTest = site.post(&format!("/api/v1/channels/{id}/test"), ()).await.json();
     assert!(tested.delivered, "{}", tested.answer);
@@ -131,10 +131,21 @@ async fn an_incident_fires_stays_firing_escalates_and_resolves_on_every_instance
     resolves(&first).await;
     resolves(&second).await;
 
+    // No notice ends the holds of a host that is retired.
+    site.host("node-2").await;
+    site.post("/api/v1/hosts/node-2/repairs", json!({"repair": "drain", "reason": "A new riser"})).await.ok();
+    let is_held = async |is_so: bool| {
+        let alerts = first.firing("host", "node-2").await;
+        (alerts.iter().any(|alert| alert["labels"]["alertname"] == "GpuwardHostHeld") == is_so).then_some(())
+    };
+    eventually("its hold fires", async || is_held(true).await).await;
+    site.delete("/api/v1/hosts/node-2").await.ok();
+
     // An instance that has missed the end is told again.
     let missed =
         json!([{"labels": graver["labels"], "startsAt": graver["startsAt"], "endsAt": graver["endsAt"]}]);
     second.api.post("/api/v2/alerts", missed).await.ok();
     pass_a_minute(&site, &mut host).await;
     resolves(&second).await;
+    eventually("the retired host's hold ends", async || is_held(false).await).await;
 }

@@ -4,6 +4,7 @@ use chrono::TimeDelta;
 use gpuward_protocol::api::{Change, DeliveryState};
 use gpuward_protocol::{HostId, IncidentId, Timestamp};
 
+use super::disabling;
 use super::endpoint::Endpoint;
 use super::reply::{Reply, Verdict};
 use super::sender::Letter;
@@ -11,12 +12,16 @@ use crate::app::App;
 use crate::error::Result;
 use crate::work::{About, SERVER, Work};
 
-/// The seconds between attempts, which add up to about a day and a half.
-const RETRY_GAPS: [i64; 14] = [1, 3, 10, 20, 60, 120, 300, 900, 1800, 3600, 7200, 18_000, 36_000, 54_000];
+/// The seconds between attempts.
+const FIRST_GAPS: [i64; 6] = [1, 3, 10, 20, 60, 120];
+/// Newer notices wait behind an older one, so a receiver that is back must be found out soon.
+const LONGEST_GAP: i64 = 300;
 /// After a 429 that names no time, the gaps grow only this far along.
 const THROTTLED_GAPS: i32 = 5;
-/// Until a notice is this old, a 429 brings it no nearer to being given up.
+/// No notice is given up before it is this old, and until then a 429 is not a failure.
 const PATIENCE: TimeDelta = TimeDelta::days(2);
+/// Nor before it has failed this often, since it may have spent that time waiting for its turn.
+const LEAST_FAILURES: i32 = 15;
 
 #[derive(sqlx::FromRow)]
 pub struct Claimed {
@@ -34,26 +39,27 @@ pub async fn record(app: &App, endpoint: &Endpoint, delivery: &Claimed, mut repl
     let mut work = Work::begin(app, SERVER).await?;
     let now = work.now;
     if reply.verdict == Verdict::Throttled {
-        reply.pause = reply.pause.or(retry_gap(delivery.attempts.min(THROTTLED_GAPS)));
+        reply.pause = reply.pause.or_else(|| Some(retry_gap(delivery.attempts.min(THROTTLED_GAPS))));
     }
     let is_same_receiver = endpoint.end_turn(work.db(), now, &reply).await?;
-    let is_excused = reply.verdict == Verdict::Throttled && now < delivery.created_at + PATIENCE;
+    let is_old = now >= delivery.created_at + PATIENCE;
+    let is_excused = !is_old && reply.verdict == Verdict::Throttled;
     let failures = delivery.failures + i32::from(!is_excused);
-    let again_after = |gap: Option<TimeDelta>| match gap {
-        Some(gap) => (DeliveryState::Pending, Some(now + gap.max(reply.pause.unwrap_or_default()))),
-        None => (DeliveryState::Abandoned, None),
-    };
+    let again_after =
+        |gap: TimeDelta| (DeliveryState::Pending, Some(now + gap.max(reply.pause.unwrap_or_default())));
+    let given_up = (DeliveryState::Abandoned, None);
     let (state, next_attempt_at) = match reply.verdict {
         Verdict::Accepted | Verdict::PartlyAccepted => (DeliveryState::Delivered, None),
-        Verdict::Failed { may_have_acted: true } if delivery.expires_at.is_some() => again_after(None),
+        Verdict::Failed { may_have_acted: true } if delivery.expires_at.is_some() => given_up,
         // The URL has been replaced meanwhile, and the new one has not been tried.
         _ if !is_same_receiver => (DeliveryState::Pending, Some(now)),
         Verdict::Throttled if is_excused => again_after(retry_gap(1)),
+        Verdict::Throttled | Verdict::Failed { .. } if is_old && failures >= LEAST_FAILURES => given_up,
         Verdict::Throttled | Verdict::Failed { .. } => again_after(retry_gap(failures)),
-        Verdict::Refused => again_after(None),
+        Verdict::Refused => given_up,
         Verdict::Gone => {
-            disable(&mut work, endpoint, &reply.answer).await?;
-            again_after(None)
+            disabling::disable(&mut work, endpoint, &reply.answer).await?;
+            if delivery.expires_at.is_some() { given_up } else { (DeliveryState::Pending, Some(now)) }
         }
     };
     sqlx::query(
@@ -93,23 +99,8 @@ pub fn about(host: Option<HostId>, incident: Option<IncidentId>) -> About {
     }
 }
 
-/// The wait after so many failures, or `None` if that was the last.
-fn retry_gap(failures: i32) -> Option<TimeDelta> {
-    let seconds = RETRY_GAPS.get(usize::try_from(failures - 1).ok()?)?;
-    Some(TimeDelta::milliseconds(seconds * rand::random_range(900..=1100)))
-}
-
-async fn disable(work: &mut Work, endpoint: &Endpoint, reason: &str) -> Result<()> {
-    sqlx::query(
-        "WITH disabled AS (UPDATE channels SET disabled_reason = $2 WHERE id = $1)
-         UPDATE deliveries SET state = 'abandoned', last_error = $2, next_attempt_at = NULL, is_claimed = false
-         WHERE channel_id = $1 AND state = 'pending'",
-    )
-    .bind(endpoint.id)
-    .bind(reason)
-    .execute(work.db())
-    .await?;
-    tracing::warn!("disabled the channel {}, because its receiver takes no more", endpoint.name);
-    let summary = format!("Disabled the channel {}, because its receiver takes no more", endpoint.name);
-    work.audit(About::Server, "channel.disabled", &summary).await
+/// The wait after so many failures.
+fn retry_gap(failures: i32) -> TimeDelta {
+    let listed = usize::try_from(failures - 1).ok().and_then(|index| FIRST_GAPS.get(index));
+    TimeDelta::milliseconds(listed.unwrap_or(&LONGEST_GAP) * rand::random_range(900..=1100))
 }

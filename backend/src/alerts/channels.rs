@@ -3,12 +3,12 @@
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
-use gpuward_protocol::api::{Change, Channel, ChannelKind, CreatedChannel, NewChannel, Page};
+use gpuward_protocol::api::{Channel, ChannelKind, CreatedChannel, NewChannel, Page};
 use sqlx::types::Json as Jsonb;
 use utoipa_axum::routes;
 
 use super::settings::{Address, Filters};
-use super::{deliveries, trial, webhook};
+use super::{deliveries, disabling, trial, webhook};
 use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -109,6 +109,9 @@ async fn change_channel(
     let filters = Filters::of(&new)?;
     if Address::is_given(&new) {
         readdress(&mut work, id, &new).await?;
+        if old.disabled_reason.is_some() {
+            disabling::enable(&mut work, id).await?;
+        }
     }
     let channel: Channel = sqlx::query_as(
         "UPDATE channels SET (name, topics, min_severity, classes, labels, remind_minutes) = ($2, $3, $4, $5, $6, $7)
@@ -147,7 +150,7 @@ async fn readdress(work: &mut Work, id: i64, new: &NewChannel) -> Result<()> {
              WHERE channel_id = $1 AND state = 'pending' AND NOT is_claimed)
          UPDATE channels SET (url, peers, routing_key, destination) = ($2, $3, $4, $5),
              ready_at = CASE WHEN url = $2 THEN ready_at ELSE $6 END,
-             refreshed_at = DEFAULT, disabled_reason = NULL, last_error = NULL
+             refreshed_at = DEFAULT, last_error = NULL
          WHERE id = $1",
     )
     .bind(id)
@@ -178,7 +181,7 @@ fn edits(old: &Channel, new: &Channel, is_readdressed: bool) -> Vec<String> {
     changed.chain(is_readdressed.then(|| format!("a new URL or key, to {}", new.destination))).collect()
 }
 
-/// Send to a channel again after its receiver had it disabled
+/// Enable a channel that its receiver had disabled, and send what it has missed
 #[utoipa::path(post, path = "/api/v1/channels/{id}/enable", tag = "alerts", params(("id" = i64, Path)),
     responses((status = OK, body = Channel)))]
 async fn enable_channel(
@@ -190,12 +193,9 @@ async fn enable_channel(
     let mut channel = lock(&mut work, id).await?;
     if channel.disabled_reason.take().is_some() {
         channel.last_error = None;
-        let enable =
-            sqlx::query("UPDATE channels SET disabled_reason = NULL, last_error = NULL WHERE id = $1");
-        enable.bind(id).execute(work.db()).await?;
+        disabling::enable(&mut work, id).await?;
         work.audit(About::Server, "channel.enabled", &format!("Enabled the channel {}", channel.name))
             .await?;
-        work.changed(Change::Incidents);
     }
     work.commit().await?;
     Ok(Json(channel))

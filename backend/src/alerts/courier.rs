@@ -94,10 +94,10 @@ impl Worker for Courier {
         while self.attempts.try_join_next().is_some() {}
         self.in_flight.retain(|_, attempts| attempts.strong_count() > 0);
         power::withdraw_lapsed(app).await?;
-        muted::tell_overdue(app).await?;
         for channel in channels_with_work(app).await? {
             self.serve(app, channel).await?;
         }
+        muted::tell_overdue(app).await?;
         if app.clock.now() >= self.next_pruning {
             self.next_pruning = deliveries::prune(app).await?;
         }
@@ -108,7 +108,7 @@ impl Worker for Courier {
 async fn channels_with_work(app: &App) -> Result<Vec<i64>> {
     let now = app.clock.now();
     let channels = sqlx::query_scalar(
-        "SELECT id FROM channels WHERE ready_at <= $1 AND (
+        "SELECT id FROM channels WHERE ready_at <= $1 AND disabled_reason IS NULL AND (
              EXISTS (SELECT FROM deliveries
                      WHERE channel_id = channels.id AND state = 'pending' AND next_attempt_at <= $1)
              OR refreshed_at <= $2 AND EXISTS (SELECT FROM alertmanager_alerts WHERE channel_id = channels.id))",
@@ -120,7 +120,8 @@ async fn channels_with_work(app: &App) -> Result<Vec<i64>> {
 async fn claim(app: &App, channel: i64, room: usize) -> Result<Option<(Endpoint, Vec<Errand>)>> {
     let mut db = app.pool.begin().await?;
     let now = app.clock.now();
-    let Some(mut endpoint) = Endpoint::if_ready(&mut db, channel, now).await? else { return Ok(None) };
+    let endpoint = Endpoint::if_ready(&mut db, channel, now).await?;
+    let Some(mut endpoint) = endpoint.filter(|it| it.disabled_reason.is_none()) else { return Ok(None) };
     let errands =
         if endpoint.kind == ChannelKind::Alertmanager && endpoint.refreshed_at <= now - REFRESH_EVERY {
             let refreshing = sqlx::query("UPDATE channels SET refreshed_at = $2 WHERE id = $1");

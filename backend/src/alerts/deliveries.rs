@@ -77,12 +77,33 @@ async fn retry_delivery(
         return Err(Error::conflict(match state {
             DeliveryState::Delivered => "It has been delivered.",
             _ if expires => "A power cycle is never repeated. Ask for a new one.",
+            DeliveryState::Withdrawn => "It has been withdrawn.",
             _ if is_claimed => "It is being sent now.",
             _ => "A later notice about the same thing has been sent, and this one would contradict it.",
         }));
     }
+    let sequels = match last_word_after(&mut work, id).await? {
+        Some(last) => make_due(&mut work, &channel, Some(last)).await?,
+        None => 0,
+    };
     work.commit().await?;
-    Ok(Json(Retried { deliveries: 1 }))
+    Ok(Json(Retried { deliveries: 1 + sequels }))
+}
+
+/// The latest notice about the same thing, if that was given up too. Without it an opening would page for ever,
+/// and an old release would put a held host back to work.
+async fn last_word_after(work: &mut Work, id: i64) -> Result<Option<i64>> {
+    let last = sqlx::query_scalar(
+        "SELECT id FROM (
+             SELECT later.id, later.state FROM deliveries stuck
+             JOIN deliveries later ON later.channel_id = stuck.channel_id AND later.id > stuck.id
+             WHERE stuck.id = $1
+               AND (later.incident_id = stuck.incident_id AND later.kind LIKE 'incident.%' AND stuck.kind LIKE 'incident.%'
+                    OR later.host_id = stuck.host_id AND later.kind LIKE 'hold.%' AND stuck.kind LIKE 'hold.%')
+             ORDER BY later.id DESC LIMIT 1) latest
+         WHERE state = 'abandoned'",
+    );
+    Ok(last.bind(id).fetch_optional(work.db()).await?)
 }
 
 /// Retry each of a channel's notices that can be
@@ -135,7 +156,8 @@ pub async fn prune(app: &App) -> Result<Timestamp> {
     let now = app.clock.now();
     let pruned = sqlx::query(
         "DELETE FROM deliveries WHERE id IN (
-             SELECT id FROM deliveries WHERE created_at < $1 AND state <> 'pending'
+             SELECT id FROM deliveries WHERE created_at < $1
+               AND (state <> 'pending' OR channel_id IN (SELECT id FROM channels WHERE disabled_reason IS NOT NULL))
                AND NOT EXISTS (SELECT FROM incidents WHERE incidents.id = incident_id AND resolved_at IS NULL)
              LIMIT $2 FOR UPDATE SKIP LOCKED)",
     );

@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 const AMAZON_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
 pub const TIMEOUT: Duration = Duration::from_secs(15);
+/// Shorter, so that a receiver that is not there can be told from one that may have acted.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// HTTP clients that follow no redirect, and refuse a name that resolves to a forbidden address.
 #[derive(Clone)]
@@ -32,6 +34,7 @@ impl Clients {
                 .user_agent(concat!("gpuward/", env!("CARGO_PKG_VERSION")))
                 .redirect(redirect::Policy::none())
                 .dns_resolver(Resolver)
+                .connect_timeout(CONNECT_TIMEOUT)
                 .timeout(TIMEOUT)
         };
         // A machine with no root certificates can still send to plain HTTP.

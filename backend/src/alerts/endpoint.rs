@@ -29,6 +29,7 @@ pub struct Endpoint {
     pub routing_key: Option<String>,
     pub namespace: Uuid,
     pub refreshed_at: Timestamp,
+    pub disabled_reason: Option<String>,
     signing_key: Vec<u8>,
     old_signing_key: Option<Vec<u8>>,
     rotated_at: Option<Timestamp>,

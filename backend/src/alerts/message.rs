@@ -88,7 +88,7 @@ impl Message {
                 incident.summary.clone(),
                 vec![
                     ("Who is hurt", hurt(&incident)),
-                    ("Recommended repair", incident.recommended.map_or("None", |it| it.label()).to_owned()),
+                    ("Recommended repair", repair(&incident).to_owned()),
                     ("Advice", incident.advice.clone()),
                     since,
                 ],
@@ -114,7 +114,8 @@ impl Message {
     fn of_host(letter: &Letter, HostNotice { kind, timestamp, data, url }: HostNotice) -> Self {
         let (status, severity) = match kind {
             NoticeKind::HoldPlaced => ("Hold placed on", Severity::Info),
-            NoticeKind::HoldReleased => ("Hold released on", Severity::Info),
+            NoticeKind::HoldReleased if data.holds.is_empty() => ("Hold released on", Severity::Info),
+            NoticeKind::HoldReleased => ("Other holds remain on", Severity::Info),
             NoticeKind::HostNotBack => ("Not back from its reboot:", Severity::Critical),
             _ => ("A person is needed on", Severity::Warning),
         };
@@ -172,13 +173,23 @@ fn minute(at: Timestamp) -> String {
 
 fn hurt(incident: &Incident) -> String {
     let mut lines: Vec<_> = incident.affected.iter().take(PROCESSES_NAMED).map(process).collect();
-    if incident.affected.len() > PROCESSES_NAMED {
+    // A parent keeps only a few of its children's processes, so their number would mislead.
+    if let Some(hosts) = incident.outage_hosts.or(incident.storm_hosts) {
+        let such_as = if lines.is_empty() { "" } else { ", such as:" };
+        lines.insert(0, format!("The work on {}{such_as}", count(hosts as usize, "host", "hosts")));
+    } else if lines.is_empty() {
+        lines.push("No process is known to be hit".to_owned());
+    } else if incident.affected.len() > PROCESSES_NAMED {
         lines.push(format!("and {} more", incident.affected.len() - PROCESSES_NAMED));
     }
-    match (incident.outage_hosts, lines.is_empty()) {
-        (Some(hosts), true) => format!("The work on {hosts} hosts"),
-        (None, true) => "No process is known to be hit".to_owned(),
-        (_, false) => lines.join("\n"),
+    lines.join("\n")
+}
+
+fn repair(incident: &Incident) -> &'static str {
+    match (incident.recommended, incident.storm_hosts) {
+        (Some(repair), _) => repair.label(),
+        (None, Some(_)) => "See each host's incident",
+        (None, None) => "None",
     }
 }
 

@@ -5,6 +5,7 @@ mod channels;
 mod courier;
 mod deliveries;
 mod destination;
+mod disabling;
 mod endpoint;
 pub mod heartbeat;
 mod message;

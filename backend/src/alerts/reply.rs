@@ -48,14 +48,19 @@ impl Reply {
         self.answer.split_once(QUOTE).map_or(&self.answer, |(gist, _)| gist)
     }
 
+    pub fn too_late() -> Self {
+        let answer = "The receiver did not answer in time.".to_owned();
+        Self { verdict: Verdict::Failed { may_have_acted: true }, answer, pause: None }
+    }
+
     pub fn failure(error: reqwest::Error) -> Self {
-        let verdict = Verdict::Failed { may_have_acted: !error.is_connect() };
-        let answer = match error.is_timeout() {
-            true => "The receiver did not answer in time.".to_owned(),
-            // The URL is often a secret.
-            false => format!("No answer came: {}.", with_causes(error.without_url())),
-        };
-        Self { verdict, answer, pause: None }
+        let may_have_acted = !error.is_connect();
+        if may_have_acted && error.is_timeout() {
+            return Self::too_late();
+        }
+        // The URL is often a secret.
+        let answer = format!("No answer came: {}.", with_causes(error.without_url()));
+        Self { verdict: Verdict::Failed { may_have_acted }, answer, pause: None }
     }
 
     pub async fn read(mut response: Response, kind: ChannelKind, secrets: &Secrets, now: Timestamp) -> Self {

@@ -9,7 +9,7 @@ use reqwest::{RequestBuilder, header};
 use url::Url;
 use uuid::Uuid;
 
-use super::destination::Clients;
+use super::destination::{Clients, TIMEOUT};
 use super::endpoint::Endpoint;
 use super::message::Message;
 use super::reply::{Reply, Secrets, Verdict};
@@ -17,11 +17,14 @@ use super::services::alertmanager::{self, Alert};
 use super::services::{discord, pagerduty, slack, teams};
 use super::webhook;
 use crate::app::App;
+use crate::clock::Clock;
 use crate::error::{Error, Result};
 
 const ALERTS_PER_REQUEST: usize = 500;
 /// A dead instance of a cluster holds up each request to the others by this much.
 const ALERTMANAGER_TIMEOUT: Duration = Duration::from_secs(5);
+/// A jump of the clock must not cut off an answer that is on its way.
+const AFTER_A_JUMP: Duration = Duration::from_secs(1);
 
 /// A notice as the outbox keeps it.
 #[derive(sqlx::FromRow)]
@@ -125,11 +128,22 @@ impl Sender<'_> {
 
     async fn exchange(&self, url: &Url, request: RequestBuilder) -> Reply {
         let secrets = Secrets::of(url, self.endpoint.routing_key.as_deref());
-        match request.send().await {
+        let outcome = tokio::select! {
+            outcome = request.send() => outcome,
+            () = jumps_past_timeout(&self.app.clock) => return Reply::too_late(),
+        };
+        match outcome {
             Ok(response) => Reply::read(response, self.endpoint.kind, &secrets, self.app.clock.now()).await,
             Err(error) => Reply::failure(error),
         }
     }
+}
+
+/// The client's own time-out knows only the system's clock.
+async fn jumps_past_timeout(clock: &Clock) {
+    let (mut jumps, deadline) = (clock.jumps(), clock.now() + TIMEOUT);
+    while jumps.changed().await.is_ok() && clock.now() < deadline {}
+    tokio::time::sleep(AFTER_A_JUMP).await;
 }
 
 fn unsent(cause: Error) -> Reply {

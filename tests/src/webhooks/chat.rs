@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use futures_util::future::join_all;
 use gpuward_protocol::Timestamp;
 use gpuward_protocol::agent::{Process, Workload};
-use gpuward_protocol::api::{ChannelKind, DeliveryState, NoticeKind, Topic};
+use gpuward_protocol::api::{Channel, ChannelKind, DeliveryState, NoticeKind, Topic};
 use serde_json::{Value, json};
 
 use super::service::{KINDS, Service, Trouble};
@@ -54,13 +54,16 @@ async fn nothing_is_lost_through_time_outs_a_restart_429s_and_500s_and_nobody_is
     host.say_goodbye().await;
     healthy.wait_for(2).await;
     for service in &services {
+        eventually("its request hangs", async || (service.requests() > 0).then_some(())).await;
         assert_eq!(service.log(&site).await[1].last_error, None, "the healthy one waited for a time-out");
     }
 
     // The first request times out, and the server stops during the second.
+    site.advance(15);
     for service in &services {
+        let error = async || site.get(&service.channel).await.json::<Channel>().last_error;
+        assert!(eventually("it times out", error).await.contains("in time"));
         eventually("it is tried again", async || (service.requests() == 2).then_some(())).await;
-        assert!(service.log(&site).await[1].last_error.as_ref().unwrap().contains("in time"));
     }
     let site = site.restart(TimeDelta::seconds(21)).await;
     empty_the_outbox(&site).await;
@@ -132,6 +135,7 @@ async fn every_kind_of_notice_fits_every_service_however_long_its_texts() {
         body["type"] = json!(kind);
         if kind == NoticeKind::Digest {
             let lines = vec![&long; 20];
+            (body["data"]["storm_hosts"], body["data"]["recommended"]) = (json!(214), Value::Null);
             body["digest"] = json!({"since": now, "opened": 214, "resolved": 3, "open": 211, "hosts": 214, "lines": lines});
         } else if kind == NoticeKind::Resolved {
             body["data"]["state"] = json!("resolved");
@@ -151,7 +155,11 @@ async fn every_kind_of_notice_fits_every_service_however_long_its_texts() {
         for (&kind, body) in kinds.clone().zip(posted).filter(|(_, body)| body["event_action"] != "resolve") {
             let (text, is_of_a_host) = (body.to_string(), kind.as_str().starts_with(['i', 'h']));
             assert_eq!(text.contains("Simulated"), is_of_a_host, "{kind} to {}", service.kind);
-            assert_eq!(text.contains("214 opened, 3 resolved"), kind == NoticeKind::Digest);
+            for words in ["214 opened, 3 resolved", "The work on 214 hosts, such as", "each host's incident"]
+            {
+                assert_eq!(text.contains(words), kind == NoticeKind::Digest, "{words} in {kind}");
+            }
+            assert_eq!(text.contains("Other holds remain"), kind == NoticeKind::HoldReleased);
         }
     }
 }

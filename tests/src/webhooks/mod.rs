@@ -8,7 +8,7 @@ mod upkeep;
 use axum::http::StatusCode;
 use gpuward_protocol::agent::{Observation, ProbeLevel, ProbeOutcome, ProbeResult};
 use gpuward_protocol::api::NoticeKind::{Escalated, Opened, Resolved};
-use gpuward_protocol::api::{Channel, Delivery, DeliveryState, NoticeKind};
+use gpuward_protocol::api::{Channel, Delivery, DeliveryState, HostNotice, NoticeKind, Retried};
 use serde_json::json;
 
 use crate::support::{Api, Receiver, ScriptedHost, Site, eventually, slot, xid_line};
@@ -92,7 +92,7 @@ async fn a_refused_notice_is_sent_again_after_a_restart_and_nothing_overtakes_it
 }
 
 #[tokio::test]
-async fn a_notice_is_given_up_in_the_end() {
+async fn a_failing_notice_is_tried_every_few_minutes_and_given_up_after_two_days() {
     let site = Site::start().await;
     let receiver = Receiver::subscribe(&site).await;
     for _ in 0..40 {
@@ -101,27 +101,71 @@ async fn a_notice_is_given_up_in_the_end() {
     let mut host = site.host("node-1").await;
     fail(&mut host, 79).await;
     site.post("/api/v1/hosts/node-1/revoke", ()).await.ok();
-    let given_up = eventually("it is given up", async || {
-        site.advance(86_400);
-        deliveries(&site, &receiver).await.pop().filter(|delivery| delivery.state == DeliveryState::Abandoned)
-    });
-    assert!(given_up.await.attempts >= 15);
+    for failures in 1..=17 {
+        let is_recorded = async || {
+            let recorded = sqlx::query(
+                "SELECT FROM deliveries WHERE failures >= $1 AND next_attempt_at > $2 AND NOT is_claimed",
+            );
+            recorded.bind(failures).bind(site.clock.now()).fetch_optional(site.server.pool()).await.unwrap()
+        };
+        eventually("it is tried again", is_recorded).await;
+        assert_eq!(site.count("deliveries WHERE state = 'abandoned'").await, 0);
+        site.advance(if failures < 17 { 331 } else { 2 * 86_400 });
+    }
+    first_delivery_once(&site, &receiver, |delivery| delivery.state == DeliveryState::Abandoned).await;
     assert_ne!(site.count("audit_log WHERE action = 'notice.abandoned'").await, 0);
 }
 
 #[tokio::test]
-async fn a_receiver_that_is_gone_gets_nothing_more() {
+async fn a_receiver_that_is_gone_gets_nothing_more_and_catches_up_once_enabled() {
     let site = Site::start().await;
     let receiver = Receiver::subscribe(&site).await;
+    let script = Receiver::subscribe_with(&site, json!({"topics": ["holds"]})).await;
+    let witness = Receiver::subscribe(&site).await;
+    let (mut host, _spare) = (site.host("node-1").await, site.host("node-2").await);
+    let hold = async |reason| {
+        let drain = json!({"repair": "drain", "reason": reason});
+        site.post("/api/v1/hosts/node-2/repairs", drain).await.ok();
+    };
+    receiver.will_answer(StatusCode::OK);
     receiver.will_answer(StatusCode::GONE);
-    let mut host = site.host("node-1").await;
-    fail(&mut host, 79).await;
-    first_delivery_once(&site, &receiver, |delivery| delivery.state == DeliveryState::Abandoned).await;
+    script.will_answer(StatusCode::GONE);
+    fail(&mut host, 92).await;
+    fail(&mut host, 48).await;
+    hold("A new riser").await;
+    eventually("both are disabled", async || {
+        let channels = site.list::<Channel>("/api/v1/channels").await;
+        let is_gone =
+            |channel: &Channel| channel.disabled_reason.as_ref().is_some_and(|it| it.contains("410"));
+        channels[..2].iter().all(is_gone).then_some(())
+    })
+    .await;
+
+    // One that it has heard of ends, one comes and goes, and one stays open.
     close(&site).await;
-    assert_eq!(deliveries(&site, &receiver).await.len(), 1);
-    assert!(
-        site.list::<Channel>("/api/v1/channels").await[0].disabled_reason.as_ref().unwrap().contains("410")
-    );
+    fail(&mut host, 79).await;
+    close(&site).await;
+    fail(&mut host, 92).await;
+    hold("A new fan").await;
+    witness.wait_for(6).await;
+    assert_eq!((receiver.requests(), script.requests()), (2, 1));
+    let enable = async |gone: &Receiver| {
+        gone.forget();
+        site.post(&format!("/api/v1/channels/{}/enable", gone.channel.channel.id), ()).await.ok();
+    };
+    enable(&receiver).await;
+    assert_eq!(kinds(&receiver, 3).await, [Escalated, Resolved, Opened]);
+    assert_eq!(receiver.notices()[2].1.data.code, Some(92));
+    enable(&script).await;
+    let held: HostNotice = script.first_of(NoticeKind::HoldPlaced).await;
+    assert_eq!(held.data.holds.len(), 2, "only the latest is sent");
+
+    // An opening that is sent by hand brings its end along.
+    let passed_over = deliveries(&site, &receiver).await.remove(2);
+    let retried: Retried =
+        site.post(&format!("/api/v1/deliveries/{}/retry", passed_over.id), ()).await.json();
+    assert_eq!((passed_over.state, retried.deliveries), (DeliveryState::Abandoned, 2));
+    assert_eq!(kinds(&receiver, 5).await[3..], [Opened, Resolved]);
 }
 
 #[tokio::test]

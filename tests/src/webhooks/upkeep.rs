@@ -2,7 +2,7 @@
 
 use gpuward::Clock;
 use gpuward_protocol::api::ChannelKind::{Discord, PagerDuty, Slack};
-use gpuward_protocol::api::DeliveryState::{self, Abandoned, Delivered};
+use gpuward_protocol::api::DeliveryState::{self, Abandoned, Delivered, Pending};
 use gpuward_protocol::api::ProblemCode::{Conflict, Invalid};
 use gpuward_protocol::api::{Channel, ChannelTest, CreatedChannel, Delivery, Retried, Role};
 use serde_json::{Value, json};
@@ -38,7 +38,9 @@ async fn a_broken_channel_is_mended_and_its_secrets_are_nowhere_to_be_read() {
     let mut host = ScriptedHost::calling(api, &clock, "node-1");
     host.enrol().await.ok();
     fail(&mut host, 79).await;
-    let lost = log_of(api, &discord, &[Abandoned]).await.remove(0);
+    let disabled = async || api.get(&discord.channel).await.json::<Channel>().disabled_reason;
+    eventually("the channel is disabled", disabled).await;
+    let lost = log_of(api, &discord, &[Pending]).await.remove(0);
     let refused = log_of(api, &pager, &[Abandoned]).await.remove(0);
     let mut shown = format!("{tested:?} {lost:?} {refused:?} {}", api.get("/api/v1/channels").await.body);
 
@@ -47,15 +49,18 @@ async fn a_broken_channel_is_mended_and_its_secrets_are_nowhere_to_be_read() {
         async |delivery: &Delivery| api.post(&format!("/api/v1/deliveries/{}/retry", delivery.id), ()).await;
     retry(&lost).await.refused(Conflict, "disabled");
     api.post(&format!("{}/enable", discord.channel), ()).await.ok();
-    assert_eq!(api.post(&format!("{}/retry", discord.channel), ()).await.json::<Retried>().deliveries, 1);
     log_of(api, &discord, &[Delivered]).await;
     retry(&lost).await.refused(Conflict, "has been delivered");
 
     // A 400 ends only its own notice, which may not follow the notice of the incident's end.
+    pager.will(&[Trouble::Status(400)]);
+    let retry_all = async || api.post(&format!("{}/retry", pager.channel), ()).await.json::<Retried>();
+    assert_eq!(retry_all().await.deliveries, 1);
+    log_of(api, &pager, &[Abandoned]).await;
     close(api).await;
     log_of(api, &pager, &[Delivered, Abandoned]).await;
     retry(&refused).await.refused(Conflict, "contradict");
-    assert_eq!(pager.requests(), 2);
+    assert_eq!((retry_all().await.deliveries, pager.requests()), (0, 3));
 
     let filters = json!({"name": "pager", "kind": "pagerduty", "classes": ["driver"], "remind_minutes": 30});
     let with = |field: &str, value: Value| {

@@ -96,11 +96,12 @@ pub async fn apply(app: &App, channel: i64, message: &Message) -> Result<Vec<Ale
 /// Every alert that is to be sent again.
 pub async fn current(app: &App, channel: i64) -> Result<Vec<Alert>> {
     let now = app.clock.now();
-    // An alert must end even if the notice of its end was given up, or the channel's topics have changed.
+    // An alert must end even if the notice of its end was given up or never came, as for a host that is retired.
     sqlx::query(
         "UPDATE alertmanager_alerts alert SET ends_at = $2 FROM channels
          WHERE channel_id = $1 AND channels.id = $1 AND ends_at IS NULL AND CASE
              WHEN incident_id IS NULL THEN $3 <> ALL(topics)
+                 OR thread NOT IN (SELECT 'holds-' || host_id FROM holds WHERE released_at IS NULL)
              ELSE (SELECT resolved_at IS NOT NULL FROM incidents WHERE id = alert.incident_id) END",
     )
     .bind(channel)
