@@ -12,10 +12,10 @@ use gpuward_protocol::RepairKind::{
     ConfigureMps, Drain, Reboot, ReloadDriver, ReloadUvm, ResetGpu, StopProcess,
 };
 use gpuward_protocol::api::{Fleet, Hold, Incident, Repair, RepairState, StepKind, StepState};
-use gpuward_protocol::{Class, FindingKind, RepairKind};
+use gpuward_protocol::{Class, FindingKind, RepairKind, Severity};
 use serde_json::{Value, json};
 
-use crate::support::{Api, Installation, eventually};
+use crate::support::{Api, Installation, Receiver, eventually};
 
 type Diagnosis = (FindingKind, Option<i64>, Class, Option<RepairKind>);
 
@@ -57,6 +57,7 @@ async fn each_scenario_is_one_incident_which_its_repair_cures() {
     let installation = Installation::start(&[]).await;
     let api = &installation.api;
     let hosts = SCENARIOS.len() + HEALTHY_HOSTS;
+    let receiver = Receiver::subscribe(api).await;
     let _fleet = installation.simulate(hosts, &SCENARIOS.map(|(name, _)| name));
     // A narrow link takes 20 s to show, in which the other faults have given all their later signs.
     for host in 1..=SCENARIOS.len() {
@@ -69,6 +70,11 @@ async fn each_scenario_is_one_incident_which_its_repair_cures() {
     let expected =
         SCENARIOS.iter().zip(1..).map(|((_, diagnosis), host)| (format!("sim-{host:05}"), *diagnosis));
     assert_eq!(found.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    // So few are no storm: each has a notice of its own.
+    let grave: BTreeSet<_> =
+        incidents.iter().filter(|one| one.severity >= Severity::Warning).map(|one| one.id).collect();
+    let told = || receiver.notices().iter().map(|(_, notice)| notice.data.id).collect::<BTreeSet<_>>();
+    eventually("each is announced", async || (told() == grave).then_some(())).await;
 
     let (repairable, lasting): (Vec<_>, Vec<_>) = incidents.iter().partition(|one| one.recommended.is_some());
     for repair in join_all(repairable.iter().map(|incident| repair(api, incident, json!({})))).await {

@@ -60,7 +60,7 @@ async fn subscribers(
     incident: Option<IncidentId>,
 ) -> Result<Vec<i64>> {
     let channels = sqlx::query_scalar(
-        "SELECT id FROM channels WHERE $1 = ANY(topics) AND disabled_reason IS NULL
+        "SELECT id FROM channels WHERE $1 = ANY(topics)
            AND NOT EXISTS (SELECT FROM hosts WHERE id = $2 AND NOT hosts.labels @> channels.labels)
            AND NOT EXISTS (SELECT FROM incidents WHERE id = $3 AND classes <> '{}' AND class <> ALL(classes))
          FOR KEY SHARE",

@@ -101,7 +101,7 @@ async fn listeners(work: &mut Work, incident: IncidentId) -> Result<Vec<Listener
         "SELECT id, $2 = ANY(topics) AS wants_incidents, min_severity, classes, labels, remind_minutes,
                 (SELECT count(*) FROM announcements WHERE channel_id = id AND reminded_at > $3) AS recent_reminders,
                 (SELECT to_jsonb(heard) FROM announcements heard WHERE channel_id = id AND incident_id = $1) AS heard
-         FROM channels WHERE disabled_reason IS NULL ORDER BY id FOR KEY SHARE",
+         FROM channels ORDER BY id FOR KEY SHARE",
     );
     Ok(query
         .bind(incident)
