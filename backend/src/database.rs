@@ -1,13 +1,16 @@
 //! Opening the database: the operator's, or a private one in the data folder.
 
-use std::path::PathBuf;
+mod options;
+mod url;
+
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use gpuward_postgres::Postgres;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions, PgSslMode};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 
+pub use self::options::DatabaseOptions;
 use crate::backup::schema::{self, Schema};
 use crate::backup::{self, Sentinel};
 
@@ -15,59 +18,18 @@ pub const CONNECTIONS: u32 = 16;
 /// A request fails with 503 after this long without a connection, and its sender tries again.
 pub const CONNECTION_WAIT: Duration = Duration::from_secs(5);
 
-/// Where the database is, for the server and for every command that works on it directly.
-#[derive(Clone, clap::Args)]
-pub struct DatabaseOptions {
-    /// Where the private database lives [default: /var/lib/gpuward for root, else ~/.local/share/gpuward]
-    #[arg(long, env = "GPUWARD_DATA_DIR")]
-    pub data_dir: Option<PathBuf>,
-
-    /// Use this PostgreSQL database instead of a private one. Prefer the variable: flags show in `ps`
-    #[arg(long, env = "GPUWARD_DATABASE_URL", hide_env_values = true)]
-    pub database_url: Option<String>,
-
-    /// The folder with PostgreSQL's programs, where they are not found by themselves
-    #[arg(long, env = "GPUWARD_POSTGRES_BIN")]
-    pub postgres_bin: Option<PathBuf>,
-}
-
-impl DatabaseOptions {
-    /// The data folder. `default_name` names the one to use where none was given.
-    pub(crate) fn data_dir(&self, default_name: &str) -> anyhow::Result<PathBuf> {
-        if let Some(folder) = &self.data_dir {
-            return Ok(folder.clone());
-        }
-        let parent = match std::env::var_os("XDG_DATA_HOME") {
-            _ if nix::unistd::geteuid().is_root() => PathBuf::from("/var/lib"),
-            Some(folder) if !folder.is_empty() => PathBuf::from(folder),
-            _ => {
-                std::env::home_dir().context("there is no home folder: give --data-dir")?.join(".local/share")
-            }
-        };
-        Ok(parent.join(default_name))
-    }
-
-    pub(crate) fn external(&self) -> anyhow::Result<Option<PgConnectOptions>> {
-        self.database_url.as_deref().map(parse_url).transpose()
-    }
-
-    pub(crate) fn private(&self) -> anyhow::Result<gpuward_postgres::Settings> {
-        Ok(gpuward_postgres::Settings {
-            data_dir: self.data_dir("gpuward")?,
-            bin_dir: self.postgres_bin.clone(),
-        })
-    }
-}
-
 /// A database that takes connections for as long as this is held.
 pub struct Location {
     pub target: PgConnectOptions,
+    /// Which database it is, in words.
+    pub name: String,
     _private: Option<Postgres>,
 }
 
 impl Location {
     /// Never makes a private database, and reaches one whether or not a server is running it.
     pub async fn existing(options: &DatabaseOptions) -> anyhow::Result<Self> {
+        options.check_against_service()?;
         Self::find(options, Postgres::attach).await
     }
 
@@ -76,11 +38,12 @@ impl Location {
         run: fn(&gpuward_postgres::Settings) -> Result<Postgres, gpuward_postgres::Error>,
     ) -> anyhow::Result<Self> {
         if let Some(target) = options.external()? {
-            return Ok(Self { target, _private: None });
+            return Ok(Self { name: place_of(&target), target, _private: None });
         }
         let settings = options.private()?;
+        let name = format!("the private database in {}", settings.data_dir.display());
         let postgres = tokio::task::spawn_blocking(move || run(&settings)).await??;
-        Ok(Self { target: target_of(&postgres), _private: Some(postgres) })
+        Ok(Self { target: target_of(&postgres), name, _private: Some(postgres) })
     }
 }
 
@@ -143,15 +106,6 @@ impl Database {
     }
 }
 
-fn parse_url(url: &str) -> anyhow::Result<PgConnectOptions> {
-    // The URL is left out of these messages, since it may hold a password.
-    const SHAPE: &str = "--database-url must look like postgres://USER:PASSWORD@HOST/DATABASE";
-    if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
-        bail!(SHAPE);
-    }
-    url.parse().context(SHAPE)
-}
-
 pub fn target_of(postgres: &Postgres) -> PgConnectOptions {
     PgConnectOptions::new_without_pgpass()
         .socket(postgres.socket_dir())
@@ -165,9 +119,21 @@ fn named(target: &PgConnectOptions) -> PgConnectOptions {
     target.clone().application_name("gpuward").disable_statement_logging()
 }
 
+fn place_of(target: &PgConnectOptions) -> String {
+    let database = target.get_database().unwrap_or(target.get_username());
+    match target.get_socket() {
+        // That path means nothing outside this process.
+        Some(folder) if folder.starts_with("/proc/self") => "the private database".to_owned(),
+        Some(folder) => format!("the database {database} of PostgreSQL at {}", folder.display()),
+        None => {
+            format!("the database {database} of PostgreSQL at {}:{}", target.get_host(), target.get_port())
+        }
+    }
+}
+
 /// A connection outside any pool, whose failure is explained.
 pub async fn connect(target: &PgConnectOptions) -> anyhow::Result<PgConnection> {
-    let place = format!("PostgreSQL at {}:{}", target.get_host(), target.get_port());
+    let place = place_of(target);
     tokio::time::timeout(Duration::from_secs(15), named(target).connect())
         .await
         .with_context(|| format!("{place} did not answer"))?

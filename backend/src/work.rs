@@ -14,6 +14,13 @@ use crate::signals::{self, Signal};
 /// The actor of what the server does by itself.
 pub const SERVER: &str = "gpuward";
 
+/// The actor of a command that works on the database directly: the account that runs it.
+pub fn local_actor() -> String {
+    let uid = nix::unistd::getuid();
+    let user = nix::unistd::User::from_uid(uid).ok().flatten();
+    format!("local:{}", user.map_or_else(|| uid.to_string(), |user| user.name))
+}
+
 pub struct Work {
     pub app: App,
     pub now: Timestamp,
@@ -72,25 +79,7 @@ impl Work {
     }
 
     pub async fn audit(&mut self, about: About, action: &str, summary: &str) -> Result<()> {
-        let (host, incident) = match about {
-            About::Server => (None, None),
-            About::Host(host) => (Some(host), None),
-            About::Incident(host, incident) => (Some(host), Some(incident)),
-            About::Outage(incident) => (None, Some(incident)),
-        };
-        sqlx::query(
-            "INSERT INTO audit_log (at, actor, action, summary, host_id, incident_id)
-             VALUES ($1, $2, $3, $4, $5, $6)",
-        )
-        .bind(self.now)
-        .bind(&self.actor)
-        .bind(action)
-        .bind(summary)
-        .bind(host)
-        .bind(incident)
-        .execute(&mut *self.transaction)
-        .await?;
-        Ok(())
+        Ok(audit(&mut self.transaction, self.now, &self.actor, about, action, summary).await?)
     }
 
     pub async fn commit(mut self) -> Result<()> {
@@ -100,4 +89,34 @@ impl Work {
         signals::send(&mut self.transaction, &self.signals).await?;
         Ok(self.transaction.commit().await?)
     }
+}
+
+/// Writes an audit row. Only what runs without a server calls it directly.
+pub async fn audit(
+    db: &mut PgConnection,
+    at: Timestamp,
+    actor: &str,
+    about: About,
+    action: &str,
+    summary: &str,
+) -> sqlx::Result<()> {
+    let (host, incident) = match about {
+        About::Server => (None, None),
+        About::Host(host) => (Some(host), None),
+        About::Incident(host, incident) => (Some(host), Some(incident)),
+        About::Outage(incident) => (None, Some(incident)),
+    };
+    let insert = sqlx::query(
+        "INSERT INTO audit_log (at, actor, action, summary, host_id, incident_id) VALUES ($1, $2, $3, $4, $5, $6)",
+    );
+    insert
+        .bind(at)
+        .bind(actor)
+        .bind(action)
+        .bind(summary)
+        .bind(host)
+        .bind(incident)
+        .execute(db)
+        .await
+        .map(drop)
 }

@@ -79,6 +79,6 @@ impl Watch {
 async fn rows_written(db: &mut PgConnection) -> Result<i64> {
     let query = "SELECT sum(pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid)
                             + pg_stat_get_xact_tuples_deleted(oid))::bigint
-                 FROM pg_class WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace";
+                 FROM pg_class WHERE relkind = 'r' AND relnamespace = quote_ident(current_schema())::regnamespace";
     Ok(sqlx::query_scalar(query).fetch_one(db).await?)
 }

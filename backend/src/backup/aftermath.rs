@@ -7,7 +7,7 @@ use sqlx::types::Json;
 use sqlx::{Connection, PgConnection};
 
 use crate::clock::Clock;
-use crate::work::SERVER;
+use crate::work::{self, About, SERVER};
 
 /// Ids given out since the backup live on in links, scripts and PagerDuty's keys, and must not come to mean
 /// something else. The part that grows with time keeps two restores of one backup apart.
@@ -72,14 +72,7 @@ impl Restore {
         );
         let stop = Halt { by: actor.to_owned(), since: now, reason };
         sqlx::query("UPDATE automation SET stop = $1").bind(Json(stop)).execute(&mut *db).await?;
-        sqlx::query(
-            "INSERT INTO audit_log (at, actor, action, summary) VALUES ($1, $2, 'database.restored', $3)",
-        )
-        .bind(now)
-        .bind(actor)
-        .bind(&summary)
-        .execute(db)
-        .await?;
+        work::audit(db, now, actor, About::Server, "database.restored", &summary).await?;
         Ok(summary)
     }
 }
@@ -95,10 +88,15 @@ pub async fn settle_if_dumped(db: &mut PgConnection) -> sqlx::Result<()> {
     transaction.commit().await
 }
 
+/// Whether it is a dump that no server has settled yet.
+pub(super) async fn is_dumped(db: &mut PgConnection) -> sqlx::Result<bool> {
+    sqlx::query_scalar("SELECT table_ids <> table_ids() FROM origin").fetch_one(db).await
+}
+
 async fn skip_ids(db: &mut PgConnection, count: i64) -> sqlx::Result<()> {
     let skip = sqlx::query(
         "SELECT setval(format('%I', sequencename)::regclass, coalesce(last_value, 0) + $1)
-         FROM pg_sequences WHERE schemaname = current_schema() AND sequenceowner = current_user",
+         FROM pg_sequences WHERE schemaname = current_schema() AND pg_has_role(sequenceowner, 'USAGE')",
     );
     skip.bind(count).execute(db).await.map(drop)
 }

@@ -18,6 +18,7 @@ use super::load::{load, make_room};
 use super::schema::{self, Schema};
 use super::{prepare_session, sentinel};
 use crate::database::{self, DatabaseOptions, Location};
+use crate::work::local_actor;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -102,7 +103,7 @@ async fn backup(options: BackupOptions) -> anyhow::Result<()> {
     let location = Location::existing(&options.database).await?;
     let mut db = database::connect(&location.target).await?;
     let rows = writing.finish(dump(&mut db, output, !options.without_telemetry).await).await?;
-    say(&format!("Backed up {rows} rows."));
+    say(&format!("Backed up {rows} rows from {}.", location.name));
     Ok(db.close().await?)
 }
 
@@ -115,6 +116,7 @@ async fn restore(options: RestoreOptions) -> anyhow::Result<()> {
     if options.check {
         return check(reading, &manifest).await;
     }
+    options.mark.database.check_against_service()?;
     let summary = match options.mark.database.external()? {
         Some(target) => fill(database::connect(&target).await?, reading, &manifest, &options).await?,
         None => {
@@ -147,7 +149,7 @@ async fn fill(
     let rows = reading.finish(loaded).await?;
     schema::migrate(&mut transaction).await?;
     let restore = Restore { as_of: Some(manifest.made_at), revoke_tokens: options.mark.revoke_tokens };
-    let summary = restore.settle(&mut transaction, &actor()).await?;
+    let summary = restore.settle(&mut transaction, &local_actor()).await?;
     transaction.commit().await?;
     db.close().await?;
     Ok(format!("Restored {rows} rows. {summary}"))
@@ -182,7 +184,7 @@ async fn mark_restored(options: MarkOptions) -> anyhow::Result<()> {
     ensure!(Schema::of(&mut transaction).await?.is_gpuwards(), "no gpuward server has used this database");
     schema::migrate(&mut transaction).await?;
     let restore = Restore { as_of: None, revoke_tokens: options.revoke_tokens };
-    let summary = restore.settle(&mut transaction, &actor()).await?;
+    let summary = restore.settle(&mut transaction, &local_actor()).await?;
     transaction.commit().await?;
     say(&format!("{summary}\n{WHAT_NEXT}"));
     Ok(db.close().await?)
@@ -196,6 +198,7 @@ async fn upgrade(options: UpgradeOptions) -> anyhow::Result<()> {
         "this upgrades only a private database. Upgrade an external one with its own tools, or back it up and \
          restore into a new one."
     );
+    database.check_against_service()?;
     let settings = database.private()?;
     let begin = move || Upgrade::begin(&settings, old_postgres_bin.as_deref(), new_postgres_bin.as_deref());
     let upgrade = spawn_blocking(begin).await??;
@@ -221,13 +224,6 @@ async fn upgrade(options: UpgradeOptions) -> anyhow::Result<()> {
         "Moved {loaded} rows to PostgreSQL {to}. If the server has --postgres-bin, point that at version {to}."
     ));
     Ok(())
-}
-
-/// Whose name goes in the audit log.
-fn actor() -> String {
-    let uid = nix::unistd::getuid();
-    let user = nix::unistd::User::from_uid(uid).ok().flatten();
-    format!("local:{}", user.map_or_else(|| uid.to_string(), |user| user.name))
 }
 
 fn say_where_kept(old: Option<PathBuf>) {

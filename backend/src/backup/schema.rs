@@ -18,8 +18,11 @@ struct Applied {
 pub struct Schema(Vec<Applied>);
 
 impl Schema {
+    /// Only the first schema of the search path counts, since tables are made there and backed up from there.
     pub async fn of(db: &mut PgConnection) -> sqlx::Result<Self> {
-        let has_any = sqlx::query_scalar::<_, bool>("SELECT to_regclass('_sqlx_migrations') IS NOT NULL");
+        let has_any = sqlx::query_scalar::<_, bool>(
+            "SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = '_sqlx_migrations')",
+        );
         if !has_any.fetch_one(&mut *db).await? {
             return Ok(Self::default());
         }
@@ -74,5 +77,15 @@ impl Schema {
 /// Brings the schema up to date, and refuses one from a newer gpuward.
 pub async fn migrate(db: &mut PgConnection) -> anyhow::Result<()> {
     Schema::of(db).await?.check("the database")?;
+    // By default a new schema with the user's name comes before `public`, and the fleet would start from nothing.
+    let hidden = sqlx::query_scalar::<_, String>(
+        "SELECT nspname::text FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+         WHERE pg_class.oid = to_regclass('own_certificate') AND nspname <> current_schema()",
+    );
+    if let Some(schema) = hidden.fetch_optional(&mut *db).await? {
+        bail!(
+            "gpuward's tables are in the schema {schema}, which is not the first in this user's search_path"
+        );
+    }
     MIGRATIONS.run_direct(None, db, false).await.context("cannot bring the database's schema up to date")
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, PgConnection};
 
+use super::aftermath;
 use super::schema::Schema;
 
 /// The advisory lock that servers share, and that a restore takes alone.
@@ -49,13 +50,20 @@ impl Sentinel {
                 connection
             }
         };
-        let schema = Schema::of(&mut connection).await?;
+        if let Err(reason) = Schema::of(&mut connection).await?.check("the database") {
+            return Ok(Err(reason.context("the schema has changed under this server")));
+        }
+        if aftermath::is_dumped(&mut connection).await? {
+            return Ok(Err(anyhow::anyhow!(DUMPED)));
+        }
         self.connection = Some(connection);
-        Ok(schema.check("the database").context("the schema has changed under this server"))
+        Ok(Ok(()))
     }
 }
 
 const RESTORING: &str = "a backup is being restored into the database: start the server once that has ended";
+const DUMPED: &str =
+    "the database was loaded from a dump under this server: its next start puts the global stop on";
 
 async fn announce(db: &mut PgConnection) -> sqlx::Result<bool> {
     sqlx::query_scalar("SELECT pg_try_advisory_lock_shared($1)").bind(SERVING).fetch_one(db).await

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 use tokio::io::AsyncReadExt;
 
 use super::tools::*;
-use crate::support::{Site, eventually};
+use crate::support::{Site, eventually, xid_line};
 
 /// Far more than fits in the pipes, so that the backup stands still in each of these tables until it is read.
 const BALLAST: &str = "
@@ -39,7 +39,11 @@ async fn a_slow_backup_holds_up_neither_reports_nor_packing_and_is_of_one_moment
     eventually("it is copying frames", async || (site.count(COPYING_FRAMES).await == 1).then_some(())).await;
     site.advance(3 * 3600);
     host.sample(host.now(), 300);
+    host.log(xid_line(0, 79, "GPU has fallen off the bus."));
     host.report().await.ok();
+    // Each of these is in tables that have yet to be copied.
+    site.only_incident().await;
+    site.host("node-2").await;
 
     while site.count(COPYING_CHUNKS).await == 0 {
         assert_ne!((&mut output).take(64 << 10).read_to_end(&mut bytes).await.unwrap(), 0);
@@ -62,7 +66,7 @@ async fn a_slow_backup_holds_up_neither_reports_nor_packing_and_is_of_one_moment
 
     succeeds(external(&source, &["backup", "--without-telemetry"]).arg(file.path()), "Backed up").await;
     succeeds(external(&copy, &["restore", "--replace"]).arg(file.path()), "Restored").await;
-    for (table, rows) in [("frames", 0), ("chunks", 0), ("rollups", 0), ("gpus", 2)] {
+    for (table, rows) in [("frames", 0), ("chunks", 0), ("rollups", 0), ("gpus", 4)] {
         assert_eq!(count(&mut db, table).await, rows, "{table}");
     }
 }

@@ -156,6 +156,8 @@ async fn a_restored_site_is_whole_and_does_nothing_until_a_person_says_so() {
     fail_a_gpu(&site, "node-2").await;
     assert!(site.api.open_incidents().await.iter().any(|incident| incident.id > lost_incident));
 
+    succeeds(&mut private(&data_dir, &["recover-admin"]), "\nhttps://").await;
+
     // As after a point-in-time recovery.
     site.api.delete("/api/v1/automation/stop").await.ok();
     site.server.interrupt().await;
@@ -171,6 +173,15 @@ async fn a_server_keeps_restores_out_and_leaves_a_newer_schema(url: &str, file: 
     server.says("gpuward is listening on ").await;
     fails(&mut external(url, &["restore", "--replace", file]), "Stop every server first").await;
     fails(&mut external(url, &["mark-restored"]), "Stop every server first").await;
+
+    // As when pg_restore makes the tables anew.
+    let dump = "UPDATE automation SET stop = NULL; UPDATE origin SET table_ids = ''";
+    sqlx::raw_sql(dump).execute(&mut *db).await.unwrap();
+    assert!(!server.ends().await.success());
+    assert!(server.output().contains("loaded from a dump under this server"));
+    server = Program::spawn(&mut serve());
+    server.says("gpuward is listening on ").await;
+    assert_eq!(count(db, "automation WHERE stop IS NOT NULL").await, 1);
 
     let upgrade = "INSERT INTO _sqlx_migrations VALUES (9999, 'the future', now(), true, '', 0)";
     sqlx::query(upgrade).execute(&mut *db).await.unwrap();
