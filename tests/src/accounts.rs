@@ -123,6 +123,10 @@ async fn a_locked_out_administrator_gets_back_in_and_manages_users() {
     installation.server.interrupt().await;
     recover("bo");
     installation.start_again(&[]).await;
+    let cy = add_user(&api, "cy", Role::Administrator).await;
+    let remove_cy = format!("/api/v1/users/{}", cy.id);
+    // With no password, bo is no administrator to fall back on.
+    api.delete(&remove_cy).await.refused(Conflict, "last administrator");
     let link = recover("ada");
 
     let browser = Browser::open().await;
@@ -134,6 +138,7 @@ async fn a_locked_out_administrator_gets_back_in_and_manages_users() {
     browser.find("password-changed", "").await;
     let visitor = api.with_headers(&[]);
     visitor.post("/api/v1/session", json!({"name": "ada", "password": NEW_PASSWORD})).await.ok();
+    api.delete(&remove_cy).await.ok();
     let again = json!({"token": link.split_once('#').unwrap().1});
     visitor.post("/api/v1/session/link", again).await.refused(Unauthenticated, "has been used");
 
@@ -150,4 +155,5 @@ async fn a_locked_out_administrator_gets_back_in_and_manages_users() {
 
     let entries: Vec<AuditEntry> = api.list("/api/v1/audit?action=user.recovered").await;
     assert!(entries[0].summary.ends_with("ada, whose role was viewer"), "{}", entries[0].summary);
+    assert!(entries[0].actor.starts_with("local:"), "{}", entries[0].actor);
 }

@@ -91,6 +91,23 @@ async fn guessing_is_stopped_for_a_while() {
 }
 
 #[tokio::test]
+async fn behind_a_proxy_the_address_is_the_one_that_it_added() {
+    let site = Site::start_with(&["--behind-proxy", "--public-url", "https://gpuward.test"]).await;
+    add_user(&site, "ada", Role::Viewer).await;
+    for (forwarded, address) in [
+        ("192.0.2.1, 192.0.2.2", "192.0.2.2"),
+        ("192.0.2.3:50000", "192.0.2.3"),
+        ("[2001:db8::1]:50000", "2001:db8::1"),
+        ("unknown", "127.0.0.1"),
+    ] {
+        let visitor = site.with_headers(&[("x-forwarded-for", forwarded)]);
+        visitor.post("/api/v1/session", json!({"name": "ada", "password": PASSWORD})).await.ok();
+        let entries: Vec<AuditEntry> = site.list("/api/v1/audit?action=user.signed_in").await;
+        assert_eq!(entries[0].summary, format!("Signed in from {address}"));
+    }
+}
+
+#[tokio::test]
 async fn a_session_ends_at_sign_out_removal_or_expiry() {
     let site = Site::start().await;
     let leaver = signed_in_as(&site, Role::Viewer).await;

@@ -83,7 +83,7 @@ async fn count(app: &App, subject: &str, limit: i32, what: &str) -> Result<()> {
 /// Only the last forwarded address is the proxy's own word. Those before it are the client's.
 pub fn client_address(app: &App, peer: SocketAddr, headers: &HeaderMap) -> IpAddr {
     let forwarded = headers.get_all("x-forwarded-for").iter().next_back().filter(|_| app.site.behind_proxy);
-    forwarded
-        .and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok())
-        .unwrap_or(peer.ip())
+    let last = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()).unwrap_or_default().trim();
+    // Some proxies add the port.
+    last.parse().unwrap_or_else(|_| last.parse().unwrap_or(peer).ip())
 }

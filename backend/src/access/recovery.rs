@@ -8,7 +8,7 @@ use url::Url;
 
 use super::{links, users};
 use crate::database::{Database, DatabaseOptions};
-use crate::work::SERVER;
+use crate::work::{self, About};
 
 const LIFETIME: TimeDelta = TimeDelta::hours(1);
 
@@ -18,10 +18,9 @@ pub struct RecoveryOptions {
     #[arg(long, env = "GPUWARD_USER", default_value = "admin")]
     user: String,
 
-    /// The address by which your browser reaches the server
-    #[arg(long, env = "GPUWARD_PUBLIC_URL", default_value = "http://127.0.0.1:8480",
-        value_parser = crate::options::public_url)]
-    public_url: Url,
+    /// The address by which your browser reaches the server [default: port 8480 of this machine]
+    #[arg(long, env = "GPUWARD_PUBLIC_URL", value_parser = crate::options::public_url)]
+    public_url: Option<Url>,
 
     #[command(flatten)]
     database: DatabaseOptions,
@@ -32,19 +31,29 @@ pub async fn recover_admin(options: RecoveryOptions) -> anyhow::Result<String> {
     let name = options.user.trim();
     users::check_user_name(name)?;
     let database = Database::attach(&options.database).await?;
-    let token = issue(&database.pool, name).await;
+    let machine = nix::unistd::gethostname()?.to_string_lossy().into_owned();
+    let site = match options.public_url {
+        Some(url) => url.origin().ascii_serialization(),
+        None => likely_site(&database.pool, &machine).await?,
+    };
+    let token = issue(&database.pool, name, &machine).await;
     database.close().await;
-    let link = format!("{}sign-in#{}", options.public_url, token?);
+    let link = format!("{site}/sign-in#{}", token?);
     eprintln!(
         "This link signs in as the administrator {name}. It works once, within an hour.\n\
-         If the server is not at {}, change the link's start or give --public-url.",
-        options.public_url
+         If the server is not at {site}, change the link's start or give --public-url."
     );
     Ok(link)
 }
 
+/// A server that has made a certificate for itself, as a packaged one has, speaks only TLS.
+async fn likely_site(pool: &PgPool, machine: &str) -> sqlx::Result<String> {
+    let has_tls = sqlx::query("SELECT FROM own_certificate").fetch_optional(pool).await?.is_some();
+    Ok(if has_tls { format!("https://{machine}:8480") } else { "http://127.0.0.1:8480".to_owned() })
+}
+
 /// There may be no server, and so no [`Work`](crate::work::Work).
-async fn issue(pool: &PgPool, name: &str) -> anyhow::Result<String> {
+async fn issue(pool: &PgPool, name: &str, machine: &str) -> anyhow::Result<String> {
     let (mut transaction, now) = (pool.begin().await?, Utc::now());
     let was = users::find(&mut *transaction, name).await?.map(|(user, _)| user.role);
     let user: i64 = sqlx::query_scalar(
@@ -59,22 +68,15 @@ async fn issue(pool: &PgPool, name: &str) -> anyhow::Result<String> {
     .with_context(|| format!("{name} uses single sign-on: give --user another name"))?;
     let token = links::store(&mut transaction, Some(user), now + LIFETIME).await?;
 
-    let account = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
     let summary = format!(
-        "{} on {} ran recover-admin, for a link that signs in as the administrator {name}{}",
-        account.map_or_else(|| format!("User {}", nix::unistd::getuid()), |account| account.name),
-        nix::unistd::gethostname()?.to_string_lossy(),
+        "Ran recover-admin on {machine}, for a link that signs in as the administrator {name}{}",
         match was {
             None => ", who was added".to_owned(),
             Some(Role::Administrator) => String::new(),
             Some(role) => format!(", whose role was {role}"),
         }
     );
-    sqlx::query("INSERT INTO audit_log (at, actor, action, summary) VALUES ($1, $2, 'user.recovered', $3)")
-        .bind(now)
-        .bind(SERVER)
-        .bind(summary)
-        .execute(&mut *transaction)
+    work::audit(&mut transaction, now, &work::local_actor(), About::Server, "user.recovered", &summary)
         .await?;
     transaction.commit().await?;
     Ok(token)

@@ -19,7 +19,7 @@ use crate::http::{Body, Paging, Path, Routes};
 use crate::secret;
 use crate::signals::Signal;
 use crate::sql::{Conditions, Select};
-use crate::text::check_name;
+use crate::text::{check_label, check_name};
 use crate::work::{About, SERVER, Work};
 
 /// A busy token costs one write in this time.
@@ -214,23 +214,14 @@ fn check_labels(new: &NewToken) -> Result<()> {
     if new.labels.len() > LABELS_PER_HOST {
         return Err(Error::invalid(format!("A join token has at most {LABELS_PER_HOST} labels.")));
     }
-    for (key, value) in &new.labels {
-        check_name("label's key", key)?;
-        check_name("label's value", value)?;
-        if key.contains('=') {
-            return Err(Error::invalid("A label's key cannot hold `=`. Give the key and the value apart."));
-        }
-    }
-    Ok(())
+    new.labels.iter().try_for_each(|(key, value)| check_label(key, value))
 }
 
 /// The token goes in a variable, since any user of the host can read a process's flags.
 fn agent_command(site: &Site, token: &str) -> String {
     let pin = site.pin.as_ref().map(|pin| format!(" --pin {pin}")).unwrap_or_default();
-    format!(
-        "GPUWARD_JOIN_TOKEN={token} gpuward-agent run --server {}{pin} --state-dir /var/lib/gpuward-agent",
-        site.url
-    )
+    let plain = if site.is_https() { "" } else { " --allow-http" };
+    format!("GPUWARD_JOIN_TOKEN={token} gpuward-agent run --server {}{pin}{plain}", site.url)
 }
 
 /// Revoke a token. Hosts that joined with it stay enrolled

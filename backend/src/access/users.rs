@@ -119,15 +119,18 @@ pub async fn lock(work: &mut Work, id: i64) -> Result<User> {
     user.ok_or_else(|| Error::not_found(format!("user {id}")))
 }
 
-/// Only those count who could sign in, so not the users of an identity provider that is no longer ours.
+/// Only those count who could sign in: not those of a former provider, nor one who only ever had a link.
 async fn keep_an_administrator(work: &mut Work, leaving: &User) -> Result<()> {
     let issuer = work.app.sign_in.provider.as_ref().map(|provider| provider.issuer().to_owned());
     let administrators: Vec<i64> = sqlx::query_scalar(
-        "SELECT id FROM users WHERE role = $1 AND (issuer = $2 OR issuer IS NULL AND $3) LIMIT 2",
+        "SELECT id FROM users
+         WHERE role = $1 AND (issuer = $2 OR issuer IS NULL AND $3 AND (password_hash IS NOT NULL OR id = $4))
+         LIMIT 2",
     )
     .bind(Role::Administrator)
     .bind(issuer)
     .bind(work.app.sign_in.passwords)
+    .bind(leaving.id)
     .fetch_all(work.db())
     .await?;
     if administrators == [leaving.id] {
