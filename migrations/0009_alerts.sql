@@ -66,6 +66,7 @@ CREATE INDEX deliveries_queue ON deliveries (channel_id, coalesce(host_id, 0), i
 CREATE INDEX deliveries_perishable ON deliveries (expires_at) WHERE state = 'pending' AND expires_at IS NOT NULL;
 CREATE INDEX deliveries_incident ON deliveries (incident_id, channel_id);
 CREATE INDEX deliveries_channel ON deliveries (channel_id, id);
+CREATE INDEX deliveries_holds ON deliveries (channel_id, host_id, id) WHERE kind LIKE 'hold.%';
 CREATE INDEX deliveries_age ON deliveries (created_at);
 
 -- What each Alertmanager has been told. It forgets an alert that is not sent again with the same labels.

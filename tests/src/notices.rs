@@ -110,6 +110,21 @@ async fn a_hosts_holds_arrive_in_order_with_what_is_left_and_delay_no_other_host
 }
 
 #[tokio::test]
+async fn a_channel_that_heard_of_a_hold_hears_of_its_release_after_a_relabelling() {
+    let site = Site::start().await;
+    let script = Receiver::subscribe_with(&site, json!({"topics": ["holds"], "labels": {"rack": "a"}})).await;
+    let mut host = site.host("node-1").await;
+    for rack in ["a", "b"] {
+        host.inventory.labels.insert("rack".into(), rack.into());
+        host.report().await.ok();
+        drain(&site, "node-1", rack).await;
+    }
+    release_all(&site).await;
+    drain(&site, "node-1", "none of its business").await;
+    assert_eq!(queued(&site, &script).await, [HoldPlaced, HoldPlaced, HoldReleased, HoldReleased]);
+}
+
+#[tokio::test]
 async fn a_maintenance_window_puts_off_alerts_and_not_holds() {
     let site = Site::start().await;
     let all = Receiver::subscribe_with(&site, json!({"topics": ["incidents", "attention", "holds"]})).await;

@@ -53,6 +53,7 @@ pub async fn tell_fleet(work: &mut Work, kind: NoticeKind, summary: &str) -> Res
 }
 
 /// A channel's labels count only where there is a host, and its classes only where there is an incident.
+/// One that last heard of a host as held goes on hearing of its holds, whatever has become of the labels.
 async fn subscribers(
     db: &mut PgConnection,
     kind: NoticeKind,
@@ -61,7 +62,10 @@ async fn subscribers(
 ) -> Result<Vec<i64>> {
     let channels = sqlx::query_scalar(
         "SELECT id FROM channels WHERE $1 = ANY(topics)
-           AND NOT EXISTS (SELECT FROM hosts WHERE id = $2 AND NOT hosts.labels @> channels.labels)
+           AND (NOT EXISTS (SELECT FROM hosts WHERE id = $2 AND NOT hosts.labels @> channels.labels)
+                OR $1 = 'holds' AND (SELECT json_array_length(body::json -> 'data' -> 'holds') > 0 FROM deliveries
+                                     WHERE channel_id = channels.id AND host_id = $2 AND kind LIKE 'hold.%'
+                                     ORDER BY id DESC LIMIT 1))
            AND NOT EXISTS (SELECT FROM incidents WHERE id = $3 AND classes <> '{}' AND class <> ALL(classes))
          FOR KEY SHARE",
     );
