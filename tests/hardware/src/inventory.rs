@@ -91,3 +91,17 @@ pub async fn probe_passes(api: &Api, gpu: &Smi) -> Result<String> {
     ensure!(result.outcome == ProbeOutcome::Pass, "{}: {}", result.outcome, result.detail);
     Ok(format!("{} ({} ms)", result.detail, result.duration_ms))
 }
+
+/// nvidia-smi prints no path, so the witness here is the kernel.
+pub async fn path_agrees(api: &Api, gpu: &Smi) -> Result<String> {
+    let slot: PciAddress = gpu.text("pci.bus_id").await?.parse()?;
+    let path = eventually(async || {
+        let survey = api.host().await?.survey.context("there is no survey")?;
+        survey.pcie_paths.into_iter().find(|path| path.pci == slot).context("the GPU has no path")
+    })
+    .await?;
+    let device = std::fs::canonicalize(format!("/sys/bus/pci/devices/{slot}.0"))?;
+    let ours = format!("{}/{slot}.0", path.bridges.join("/"));
+    ensure!(!path.bridges.is_empty() && device.ends_with(&ours), "{ours}, against {}", device.display());
+    Ok(format!("{ours}, NUMA node {:?}, processors {:?}", path.numa_node, path.cpus))
+}

@@ -4,6 +4,7 @@ mod api;
 mod fault;
 mod inventory;
 mod job;
+mod proof;
 mod samples;
 mod smi;
 mod stack;
@@ -21,7 +22,7 @@ use crate::smi::Smi;
 use crate::stack::Stack;
 use crate::verdicts::Verdicts;
 
-/// Checks gpuward on a real GPU. It changes no setting, listens only on loopback and runs no repair.
+/// Checks gpuward on a real GPU. It changes no setting, listens only on loopback and allows no repair.
 /// One of its own jobs writes through a bad pointer, which leaves an Xid 31 in the kernel log.
 #[derive(Parser)]
 #[command(
@@ -99,11 +100,19 @@ async fn run_checks(stack: &mut Stack, gpu: &Smi, verdicts: &mut Verdicts) -> Re
         return Ok(());
     }
     verdicts.record("inventory agrees with nvidia-smi", inventory::agrees(&api).await);
+    verdicts.record("the PCIe path agrees with sysfs", inventory::path_agrees(&api, gpu).await);
     let name = "the agent's own quick probe passes";
-    match inventory::reason_not_to_probe(&api, gpu).await? {
+    let reason_not_to_probe = inventory::reason_not_to_probe(&api, gpu).await?;
+    match reason_not_to_probe {
         Some(reason) => verdicts.skip(name, reason),
         None => drop(verdicts.record(name, inventory::probe_passes(&api, gpu).await)),
     }
     samples::check(&api, gpu, verdicts).await?;
-    fault::check(&api, gpu, &receiver, verdicts).await
+    fault::check(&api, gpu, &receiver, verdicts).await?;
+    let name = "a deep test that the server asks for passes";
+    match reason_not_to_probe {
+        Some(reason) => verdicts.skip(name, reason),
+        None => drop(verdicts.record(name, proof::deep_test_passes(&api, gpu).await)),
+    }
+    Ok(())
 }
