@@ -17,6 +17,14 @@ pub fn check_name(what: &str, name: &str) -> Result<()> {
     }
 }
 
+pub fn check_label(key: &str, value: &str) -> Result<()> {
+    check_name("label's key", key)?;
+    if key.contains('=') {
+        return Err(Error::invalid("A label's key cannot hold `=`. Give the key and the value apart."));
+    }
+    check_name("label's value", value)
+}
+
 /// Such as "1 GPU" or "8 GPUs".
 pub fn count(number: usize, one: &str, many: &str) -> String {
     format!("{number} {}", if number == 1 { one } else { many })

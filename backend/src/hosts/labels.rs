@@ -15,7 +15,7 @@ use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Body, Paging, Routes};
 use crate::sql::{Conditions, Select};
-use crate::text::check_name;
+use crate::text::check_label;
 use crate::work::Work;
 
 /// Room for the name of every host of a large fleet.
@@ -117,11 +117,7 @@ async fn relabel(
 
 fn check(LabelChange { set, remove, restore, .. }: &LabelChange) -> Result<()> {
     for (key, value) in set {
-        check_name("label's key", key)?;
-        check_name("label's value", value)?;
-        if key.contains('=') {
-            return Err(Error::invalid("A label's key cannot hold `=`. Give the key and the value apart."));
-        }
+        check_label(key, value)?;
     }
     let mut keys = BTreeSet::new();
     if let Some(key) = set.keys().chain(remove).chain(restore).find(|&key| !keys.insert(key)) {

@@ -22,6 +22,7 @@ pub struct Live {
     /// Whether hints are arriving. If not, only the timer refreshes the page.
     pub streaming: RwSignal<bool>,
     has_streamed: StoredValue<bool>,
+    is_paused: StoredValue<bool>,
     versions: RwSignal<Versions>,
     /// The hints not yet acted on, each with how long it was to wait.
     pending: StoredValue<BTreeMap<Change, Duration>>,
@@ -34,6 +35,7 @@ impl Live {
         let live = Self {
             streaming: RwSignal::new(false),
             has_streamed: StoredValue::new(false),
+            is_paused: StoredValue::new(false),
             versions: RwSignal::default(),
             pending: StoredValue::default(),
             gpus: StoredValue::new(None),
@@ -63,8 +65,22 @@ impl Live {
         self.versions.try_update(|versions| versions.everything += 1);
     }
 
+    /// For signing out, which ends the stream. Whatever was fetched because of that would be refused.
+    pub fn pause_while(self, busy: RwSignal<bool>) {
+        Effect::new(move || {
+            self.is_paused.set_value(busy.get());
+            if self.is_resting() {
+                self.tend_stream();
+            }
+        });
+    }
+
+    fn is_resting(self) -> bool {
+        document().hidden() || self.is_paused.try_get_value() != Some(false)
+    }
+
     fn poll(self) {
-        if !document().hidden() {
+        if !self.is_resting() {
             self.refresh_all();
         }
     }
@@ -94,13 +110,15 @@ impl Live {
         let due = self.pending.try_update_value(|pending| {
             pending.extract_if(.., |_, wait| *wait == waited).map(|(change, _)| change).collect()
         });
-        self.versions.try_update(|versions| versions.raise(due.unwrap_or_default()));
+        if self.is_paused.try_get_value() == Some(false) {
+            self.versions.try_update(|versions| versions.raise(due.unwrap_or_default()));
+        }
     }
 
     /// A browser retries a broken stream, but gives up for good after an error status.
     /// A hidden tab lets its stream go, since HTTP/1.1 allows all tabs six connections between them.
     fn tend_stream(self) {
-        if document().hidden() {
+        if self.is_resting() {
             self.stream.set_value(None);
             self.streaming.set(false);
         } else if self.stream.with_value(|stream| stream.as_ref().is_none_or(Stream::is_closed)) {

@@ -1,7 +1,7 @@
 //! The sections, the theme and the account. On a phone they fold into a menu.
 
 use super::{password, theme};
-use crate::data::{Access, Address, Client, Operation, Overview};
+use crate::data::{Access, Address, Client, Live, Operation, Overview};
 use crate::pages::routes::{SECTIONS, Section};
 use crate::prelude::*;
 use crate::text::{Words, format};
@@ -43,6 +43,7 @@ fn entry(section: &'static Section) -> AnyView {
 
 fn account() -> AnyView {
     let (client, operation) = (Client::current(), Operation::new());
+    Live::current().pause_while(operation.busy);
     let sign_out = move || {
         let signed_out = move |()| client.access.set(Access::SignedOut { reason: None });
         operation.run_then(|client| client.delete("/session".to_owned()), signed_out);
