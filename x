@@ -59,7 +59,7 @@ check() {
   cargo fmt --all --check
   scripts '(ba)?sh' | xargs -d '\n' shellcheck --external-sources
   local python
-  mapfile -t python < <(scripts python3)
+  mapfile -t python < <(scripts python3 && git ls-files --cached --others --exclude-standard '*.py')
   ruff format --check --no-cache --config tools/ruff.toml "${python[@]}"
   ruff check --no-cache --config tools/ruff.toml "${python[@]}"
   mypy --config-file tools/mypy.ini "${python[@]}"

@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Steers schemathesis toward things that exist, and keeps it from spoiling its own run."""
 
 from __future__ import annotations
@@ -6,7 +5,6 @@ from __future__ import annotations
 import itertools
 import json
 import os
-from typing import Any
 
 import schemathesis
 
@@ -19,7 +17,7 @@ SPARED_TOKENS = os.environ["SPARED_TOKENS"].split()
 CALLS = itertools.count()
 
 
-def aimed_at_receiver(body: Any) -> Any:
+def aimed_at_receiver(body: object) -> object:
     """Also where no URL is given, since PagerDuty's has a default. The server reads a list as the fields in order."""
     if not isinstance(body, dict):
         return [] if isinstance(body, list) else body
@@ -27,7 +25,7 @@ def aimed_at_receiver(body: Any) -> Any:
     return body | {"url": RECEIVER} | ({"peers": [RECEIVER] * len(peers)} if isinstance(peers, list) else {})
 
 
-def before_call(context: Any, case: Any, kwargs: Any) -> None:
+def before_call(context: object, case: schemathesis.Case, kwargs: object) -> None:
     if case.path.startswith(("/api/v1/channels", "/api/v1/heartbeat")):
         case.body = aimed_at_receiver(case.body)
     if next(CALLS) % 3:
