@@ -116,7 +116,7 @@ async fn open(work: &mut Work, dark: &[Dark]) -> Result<IncidentId> {
              RETURNING id)
          INSERT INTO outages SELECT id, '{}', '{}' FROM parent RETURNING incident_id",
     )
-    .bind("Whether the hosts are down or only cut off: their jobs may still be running.")
+    .bind("The hosts may be down or only cut off, so their jobs may still be running.")
     .bind(ADVICE)
     .bind(BootId::EARLIER)
     .bind(work.now)

@@ -129,6 +129,24 @@ async fn filters_silences_and_reminders_decide_the_news_and_never_keep_an_end_ba
 }
 
 #[tokio::test]
+async fn an_incident_that_was_busy_when_its_storm_began_joins_it_later() {
+    let site = Site::start().await;
+    let all = channel(&site, json!({})).await;
+    let mut hosts = rack(&site, "a", 5).await;
+    let first = strike(&site, &mut hosts[0], 0, 79).await;
+    let mut busy = site.server.pool().begin().await.unwrap();
+    let lock = sqlx::query("SELECT FROM incidents WHERE id = $1 FOR NO KEY UPDATE");
+    lock.bind(first.id).execute(&mut *busy).await.unwrap();
+    for host in &mut hosts[1..] {
+        strike(&site, host, 0, 79).await;
+    }
+    let storm = storm_of(&site, 4).await;
+    busy.rollback().await.unwrap();
+    assert_eq!(storm_of(&site, 5).await.id, storm.id);
+    assert_eq!(told_of(&site, &all, first.id).await, [Opened]);
+}
+
+#[tokio::test]
 async fn a_storm_through_two_servers_is_one_parent_for_each_channel_that_wants_any_of_it() {
     let site = Site::start().await;
     let second = site.second_server().await;

@@ -33,6 +33,7 @@ impl Worker for Router {
 }
 
 async fn settle(app: &App) -> Result<()> {
+    storms::recall_stragglers(app).await?;
     let has_work = sqlx::query_scalar(
         "SELECT EXISTS (SELECT FROM incidents WHERE unsettled) OR EXISTS (SELECT FROM storms WHERE review_at <= $1)",
     );

@@ -10,6 +10,7 @@ use gpuward_protocol::{BootId, IncidentId};
 pub use portrait::{find_storm, review};
 use sqlx::AssertSqlSafe;
 
+use crate::app::App;
 use crate::error::Result;
 use crate::work::Work;
 
@@ -21,6 +22,8 @@ const ALIKE_HOSTS: i64 = 5;
 const MIXED_INCIDENTS: i64 = 20;
 /// Or a steady stream of faults would be one storm for ever: of any size, and paging nobody once acknowledged.
 const GROWS_FOR: TimeDelta = TimeDelta::hours(1);
+/// Longer than a report's transaction lasts.
+const STRAGGLING: TimeDelta = TimeDelta::minutes(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Crowd {
@@ -111,6 +114,21 @@ pub async fn gather(work: &mut Work, id: IncidentId, crowd: Crowd) -> Result<()>
     Ok(())
 }
 
+/// Brings back to the router those that [`gather`] passed over, or a storm would count too few hosts.
+pub async fn recall_stragglers(app: &App) -> Result<()> {
+    let recall = sqlx::query(
+        "UPDATE incidents SET unsettled = true WHERE id IN (
+             SELECT other.id FROM storms JOIN incidents parent ON parent.id = incident_id
+             JOIN incidents other ON other.likeness = storms.likeness
+             WHERE review_at IS NOT NULL AND parent.silenced_until IS NULL AND parent.last_seen_at > $1
+               AND other.parent_id IS NULL AND NOT other.unsettled AND other.raised_at < grows_until
+               AND other.raised_at > parent.last_seen_at - $2 AND other.raised_at <= parent.last_seen_at
+             FOR NO KEY UPDATE OF other SKIP LOCKED)",
+    );
+    recall.bind(app.clock.now() - STRAGGLING).bind(SPAN).execute(&app.pool).await?;
+    Ok(())
+}
+
 async fn growing_storm(work: &mut Work, id: IncidentId, crowd: Crowd) -> Result<Option<IncidentId>> {
     let query = sqlx::query_scalar(
         "SELECT parent.id FROM storms JOIN incidents parent ON parent.id = incident_id JOIN incidents own ON own.id = $1
@@ -135,8 +153,9 @@ async fn open(work: &mut Work, first: IncidentId, crowd: Crowd) -> Result<Incide
          SELECT parent.id, CASE WHEN $5 THEN likeness END, severity = 'info', host_id, $4, $6 FROM parent, first
          RETURNING incident_id",
     );
-    let open =
-        open.bind(first).bind("Whether they have one cause: they are together because they came together.");
+    let open = open.bind(first).bind(
+        "They are grouped only because they came together. Whether they have one cause was not checked.",
+    );
     let open =
         open.bind(BootId::EARLIER).bind(work.now).bind(crowd == Crowd::Alike).bind(work.now + GROWS_FOR);
     Ok(open.fetch_one(work.db()).await?)
