@@ -51,5 +51,6 @@ fn a_port_in_use_is_named() {
 fn a_wrong_database_is_named_without_its_password() {
     refuses(&["serve", "--database-url", "mysql://127.0.0.1/gpuward"], "postgres://");
     let url = "postgres://user:hunter2@localhost/gpuward?host=/no/socket";
-    assert!(!refuses(&["serve", "--database-url", url], "cannot connect to PostgreSQL").contains("hunter2"));
+    let words = "cannot connect to the database gpuward of PostgreSQL at /no/socket";
+    assert!(!refuses(&["serve", "--database-url", url], words).contains("hunter2"));
 }
