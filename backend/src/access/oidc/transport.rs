@@ -8,7 +8,9 @@ use anyhow::{Context, ensure};
 use futures_util::future::BoxFuture;
 use openidconnect::{AsyncHttpClient, HttpRequest, HttpResponse};
 use reqwest::{Certificate, Client, redirect};
-use url::{Host, Url};
+use url::Url;
+
+use crate::alerts::is_loopback;
 
 /// A sign-in makes up to four requests, and the dashboard waits 20 s for it.
 const TIMEOUT: Duration = Duration::from_secs(8);
@@ -63,15 +65,6 @@ impl<'c> AsyncHttpClient<'c> for Transport {
 pub fn check_private(url: &Url) -> anyhow::Result<()> {
     ensure!(url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url)), "{url} is not https");
     Ok(())
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    }
 }
 
 fn certificates(file: &Path) -> anyhow::Result<Vec<Certificate>> {
