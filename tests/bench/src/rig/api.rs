@@ -1,0 +1,50 @@
+//! A client of the server's API.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use reqwest::{Client, Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Clone)]
+pub struct Api {
+    /// With no slash at the end.
+    pub url: String,
+    token: String,
+    client: Client,
+}
+
+impl Api {
+    pub fn new(url: &str, token: &str) -> Result<Self> {
+        // The server is our own child, on loopback, with a certificate that was made a moment ago.
+        let client = Client::builder().no_proxy().danger_accept_invalid_certs(true);
+        let client = client.connect_timeout(Duration::from_secs(30)).build()?;
+        Ok(Self { url: url.trim().to_owned(), token: token.to_owned(), client })
+    }
+
+    /// The same credential on connections of its own, as another browser would have.
+    pub fn another(&self) -> Result<Self> {
+        Self::new(&self.url, &self.token)
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.client.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        Ok(Self::succeed(self.request(Method::GET, path)).await?.json().await?)
+    }
+
+    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        Ok(Self::succeed(self.request(Method::POST, path).json(body)).await?.json().await?)
+    }
+
+    /// Sends a request, and makes an error of any refusal.
+    pub async fn succeed(request: RequestBuilder) -> Result<Response> {
+        let response = request.send().await?;
+        let (status, url) = (response.status(), response.url().clone());
+        ensure!(status.is_success(), "{url} answered {status}: {}", response.text().await?);
+        Ok(response)
+    }
+}
