@@ -21,11 +21,24 @@ CREATE TABLE hosts (
     -- Whether diagnosis has been told that it stopped reporting.
     silent          boolean NOT NULL DEFAULT false,
     -- When a rule or a repair's deadline next needs a look at it.
-    review_at       timestamptz
+    review_at       timestamptz,
+    -- The versions that the tables sort, filter and count by, kept out of the large documents that hold them.
+    -- NVML names no version while the libraries differ from the module, but the survey does.
+    loaded_version    text GENERATED ALWAYS AS
+        (coalesce(status #>> '{survey, driver, loaded_version}', inventory #>> '{versions, driver}')) STORED,
+    installed_version text GENERATED ALWAYS AS (status #>> '{survey, driver, installed_version}') STORED,
+    library_version   text GENERATED ALWAYS AS (status #>> '{survey, driver, library_version}') STORED
 );
 CREATE UNIQUE INDEX hosts_name_in_use ON hosts (name) WHERE retired_at IS NULL;
 CREATE INDEX hosts_name ON hosts (name);
 CREATE INDEX hosts_review ON hosts (review_at) WHERE review_at IS NOT NULL;
+
+-- Whose each process in a host's status is. A pod is its namespace's.
+CREATE FUNCTION slot_users(status jsonb) RETURNS TABLE (slot text, user_name text) LANGUAGE sql IMMUTABLE AS $$
+    SELECT slot ->> 'pci', coalesce(substring(process ->> 'pod' FROM '^(.+)/'), process ->> 'user')
+    FROM jsonb_array_elements(status -> 'slots') slot,
+         jsonb_array_elements(nullif(slot -> 'processes', 'null')) process
+$$;
 
 -- The run of its agent whose reports are being accepted. Every report updates this row, so it is
 -- narrow, has room on its page and has no index on what changes.
@@ -38,7 +51,12 @@ CREATE TABLE liveness (
     stopped        boolean NOT NULL,
     -- When its last report was sent, in microseconds since the boot, and when that arrived.
     last_sent      bigint NOT NULL,
-    last_report_at timestamptz NOT NULL
+    last_report_at timestamptz NOT NULL,
+    -- Its newest sample, as far as maps and tables need it. Here it costs no further row or statement.
+    sampled_at     timestamptz,
+    sampled_slots  text[] COLLATE "C",
+    -- A row for each of those slots: utilisation (%), temperature (°C), power (W), its limit, and memory used (MiB).
+    readings       integer[][]
 ) WITH (fillfactor = 50);
 
 -- Runs that another has followed, kept so that their reports cannot be replayed.
@@ -87,6 +105,7 @@ CREATE TABLE gpus (
     quiet_since timestamptz
 );
 CREATE UNIQUE INDEX gpus_slot ON gpus (host_id, pci) WHERE removed_at IS NULL;
+CREATE INDEX gpus_peers ON gpus ((card ->> 'model'), id) WHERE removed_at IS NULL;
 
 -- Telemetry is stored by slot. This is how a card's history follows it.
 CREATE TABLE placements (
@@ -111,4 +130,23 @@ CREATE TABLE probes (
     boot    uuid NOT NULL,
     result  jsonb NOT NULL,
     PRIMARY KEY (host_id, level, slot)
+);
+
+-- A row for each version that a part of a host has had. The first of a part has no `before`.
+CREATE TABLE host_versions (
+    id      bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    host_id bigint NOT NULL REFERENCES hosts,
+    at      timestamptz NOT NULL,
+    part    text NOT NULL,
+    before  text,
+    version text NOT NULL
+);
+CREATE INDEX host_versions_part ON host_versions (host_id, part, id);
+
+-- Written only when a layer stops passing, so a healthy host costs no write.
+CREATE TABLE last_passes (
+    host_id bigint REFERENCES hosts,
+    layer   text,
+    at      timestamptz NOT NULL,
+    PRIMARY KEY (host_id, layer)
 );

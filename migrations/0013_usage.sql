@@ -71,8 +71,3 @@ CREATE TABLE ledger_outside_holds (
     since   timestamptz NOT NULL,
     until   timestamptz
 );
-
-CREATE INDEX incidents_by_opening ON incidents (opened_at);
-CREATE INDEX incidents_by_resolution ON incidents (resolved_at);
-CREATE INDEX repairs_by_end ON repairs (ended_at);
-CREATE INDEX holds_by_release ON holds (released_at);

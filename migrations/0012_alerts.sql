@@ -91,3 +91,29 @@ CREATE TABLE muted_notices (
     kind        text NOT NULL,
     summary     text NOT NULL
 );
+
+-- The channels that have heard of an incident and not yet of its end.
+CREATE TABLE announcements (
+    incident_id bigint REFERENCES incidents,
+    channel_id  bigint REFERENCES channels ON DELETE CASCADE,
+    severity    text NOT NULL,
+    opened_at   timestamptz NOT NULL,
+    told_at     timestamptz NOT NULL,
+    digested_at timestamptz,
+    reminded_at timestamptz,
+    -- When a reminder was last considered, so that one that is not owed is not considered every second.
+    checked_at  timestamptz NOT NULL DEFAULT 'epoch',
+    PRIMARY KEY (incident_id, channel_id)
+);
+CREATE INDEX announcements_told ON announcements (channel_id, told_at);
+CREATE INDEX announcements_reminded ON announcements (channel_id, reminded_at) WHERE reminded_at IS NOT NULL;
+
+CREATE TABLE heartbeat (
+    only_row        boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    url             text NOT NULL,
+    destination     text NOT NULL,
+    every_seconds   integer NOT NULL,
+    next_at         timestamptz NOT NULL,
+    last_success_at timestamptz,
+    last_error      text
+);

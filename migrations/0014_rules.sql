@@ -1,9 +1,5 @@
 -- Operators' rules, and the other incidents that are no diagnosis of a host.
 
--- False where a rule or a reading of Kubernetes opened it. The health rules never see such an incident, it lists no
--- slots and has no row in `faults`, so no GPU's state, policy or record of faults can follow from it.
-ALTER TABLE incidents ADD diagnosed boolean NOT NULL DEFAULT true;
-
 CREATE TABLE rules (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name       text NOT NULL UNIQUE,

@@ -1,0 +1,75 @@
+-- What happened on each host, and the fleet's error history.
+
+-- Runs of letters and digits, since PostgreSQL's own parser keeps paths and addresses whole.
+CREATE FUNCTION words_of(message text, meaning text) RETURNS tsvector LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT array_to_tsvector(array_remove(
+        regexp_split_to_array(lower(left(message, 2000) || ' ' || coalesce(meaning, '') COLLATE "C"), '[^a-z0-9]+'), ''))
+$$;
+
+CREATE TABLE events (
+    id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    host_id         bigint NOT NULL REFERENCES hosts,
+    spool           uuid NOT NULL,
+    sequence        bigint NOT NULL,
+    boot            uuid NOT NULL,
+    kernel_sequence bigint,
+    at              timestamptz NOT NULL,
+    received_at     timestamptz NOT NULL,
+    kind            text NOT NULL,
+    source          text NOT NULL,
+    code            bigint,
+    pci             text COLLATE "C",
+    message         text NOT NULL,
+    meaning         text,
+    class           text,
+    -- As the agent sent it, so that later rules can read it again.
+    observation     jsonb NOT NULL,
+    incident_id     bigint REFERENCES incidents,
+    -- As they were when the event came, so that an upgrade does not inherit the old driver's errors.
+    model           text,
+    driver          text,
+    -- Stored, so that the planner knows which words are rare, and a scan does not split each line again.
+    words           tsvector GENERATED ALWAYS AS (words_of(message, meaning)) STORED,
+    UNIQUE (host_id, spool, sequence)
+);
+-- An agent that lost its cursor reads the same kernel records again, under new keys. The text is part
+-- of the key because a file of records may span boots, and so repeat a number.
+CREATE UNIQUE INDEX events_kernel_record ON events (host_id, boot, kernel_sequence, md5(message))
+    WHERE kernel_sequence IS NOT NULL;
+CREATE INDEX events_time ON events (at, id);
+CREATE INDEX events_host ON events (host_id, at, id);
+CREATE INDEX events_errors ON events (at, id) WHERE class IS NOT NULL;
+CREATE INDEX events_incident ON events (incident_id, at, id) WHERE incident_id IS NOT NULL;
+CREATE INDEX events_code ON events (code, at, id) WHERE class IS NOT NULL;
+CREATE INDEX events_model ON events (model, at, id) WHERE class IS NOT NULL;
+CREATE INDEX events_driver ON events (driver, at, id) WHERE class IS NOT NULL;
+CREATE INDEX events_words ON events USING gin (words) WHERE class IS NOT NULL;
+
+-- Errors by five minutes. A large history is mostly floods of one line, and each is a few rows here.
+CREATE TABLE error_counts (
+    at      timestamptz NOT NULL,
+    host_id bigint NOT NULL,
+    kind    text NOT NULL,
+    class   text NOT NULL,
+    code    bigint,
+    model   text,
+    driver  text,
+    meaning text,
+    errors  bigint NOT NULL
+);
+CREATE UNIQUE INDEX error_counts_key
+    ON error_counts (at, host_id, kind, class, coalesce(code, -1), coalesce(model, ''), coalesce(driver, ''));
+
+CREATE FUNCTION count_errors() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO error_counts AS known
+    SELECT to_timestamp(floor(extract(epoch FROM at) / 300) * 300), host_id, kind, class, code,
+           nullif(model, ''), nullif(driver, ''), min(meaning), count(*)
+    FROM stored WHERE class IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7
+    ON CONFLICT (at, host_id, kind, class, coalesce(code, -1), coalesce(model, ''), coalesce(driver, ''))
+    DO UPDATE SET errors = known.errors + excluded.errors;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER events_counted AFTER INSERT ON events REFERENCING NEW TABLE AS stored
+    FOR EACH STATEMENT EXECUTE FUNCTION count_errors();
