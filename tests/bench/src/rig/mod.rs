@@ -18,7 +18,7 @@ pub use figures::{Figures, Spread};
 pub use programs::{Child, Programs, scratch};
 pub use server::Server;
 pub use usage::Usage;
-pub use victoria::Victoria;
+pub use victoria::{Victoria, VictoriaDisk};
 
 /// Progress goes to standard error, so that standard output is the figures alone.
 pub fn say(progress: impl std::fmt::Display) {
