@@ -14,10 +14,15 @@ Usage: ./x COMMAND
   test [ARGS]  Run every test, the browser's included. ARGS go to `cargo test`
   check        Check the formatting, run the linters and check the embedded PTX
   kernels      Format the CUDA kernels and compile them to the embedded PTX
-  bench dashboard [SECONDS]
-               Measure the dashboard in Chromium with 100,000 simulated GPUs, and check its targets
-  bench trace FILE [HOSTS [SPEED]]
-               Replay a fault trace with automation on, and check that no limit is exceeded
+  bench NAME [ARGS]
+               Measure, and fail if a target is missed. The first five take --help:
+                 fleet      100,000 GPUs reporting, beside VictoriaMetrics
+                 latency    From a kernel line to an alert, and from a click to its action
+                 disk       Bytes for each value, beside VictoriaMetrics
+                 queries    Every dashboard query, with 10 million events and 50 browsers
+                 soak       Seeded faults, with every event counted in and out
+                 dashboard [SECONDS]         The dashboard in Chromium, with 100,000 GPUs
+                 trace FILE [HOSTS [SPEED]]  A fault trace, replayed with automation on
   interop [ARGS]
                Test against the real Slurm, Kubernetes, Helm, Compose, Prometheus and Alertmanager, an
                OpenID provider, schemathesis and two versions of PostgreSQL, all on loopback
@@ -38,6 +43,8 @@ source "$root/tools/fetch.sh"
 source "$root/tools/provide.sh"
 # shellcheck source=tools/interop.sh
 source "$root/tools/interop.sh"
+# shellcheck source=tools/bench.sh
+source "$root/tools/bench.sh"
 # shellcheck source=tools/package.sh
 source "$root/tools/package.sh"
 
@@ -73,6 +80,32 @@ interop() {
   local flags=(--locked --workspace --features gpuward-tests/interop)
   cargo build "${flags[@]}" --bin gpuward --bin gpuward-agent --test interop
   cargo test "${flags[@]}" --test interop "$@"
+}
+
+bench() {
+  local programs=$CARGO_TARGET_DIR/release
+  local benchmark=("$programs/gpuward-bench" "${1:-}")
+  case ${1:-} in
+    fleet | disk) provide_victoria_metrics ;;
+    latency | queries | soak) ;;
+    dashboard)
+      provide_clients
+      provide_browser
+      provide_jq
+      benchmark=("$root/tests/bench/dashboard/run" "$programs/gpuward")
+      ;;
+    trace)
+      (($# > 1)) || { usage >&2 && exit 2; }
+      provide_clients
+      benchmark=("$root/tests/bench/trace" "$programs/gpuward")
+      ;;
+    *) usage >&2 && exit 2 ;;
+  esac
+  provide_rust
+  provide_postgres
+  cargo build --locked --release -p gpuward -p gpuward-agent -p gpuward-bench
+  cd "$caller"
+  exec "${benchmark[@]}" "${@:2}"
 }
 
 cd "$root"
@@ -124,19 +157,7 @@ case ${1:-help} in
     interop "${@:2}"
     ;;
   bench)
-    [[ ${2:-} == dashboard || (${2:-} == trace && $# -ge 3) ]] || { usage >&2 && exit 2; }
-    provide_rust
-    provide_postgres
-    { have psql && have curl; } || fail "psql and curl are needed. Install them, then run this again."
-    benchmark=$root/tests/bench/trace
-    if [[ $2 == dashboard ]]; then
-      provide_browser
-      provide_jq
-      benchmark=$root/tests/bench/dashboard/run
-    fi
-    build
-    cd "$caller"
-    exec "$benchmark" "$root/target/release/gpuward" "${@:3}"
+    bench "${@:2}"
     ;;
   help | -h | --help) usage ;;
   *)

@@ -6,3 +6,8 @@ provide_victoria_metrics() {
   cached victoria || runs victoria-metrics || fetch victoria debian_packages victoria-metrics victoria-metrics || true
   runs victoria-metrics || fail "victoria-metrics is needed on PATH. Install it, or run this where apt-get works."
 }
+
+provide_clients() {
+  provide_postgres
+  { have psql && have curl; } || fail "psql and curl are needed. Install them, then run this again."
+}
