@@ -108,7 +108,7 @@ impl Host {
         let build = &self.build;
         let settings = Settings {
             name: build.name(),
-            labels: [("rack".to_owned(), format!("r{:02}", build.rack()))].into(),
+            labels: build.labels(),
             join_token: Some(self.join_token.clone()),
             allowed_repairs: repairs_of_a_host().collect(),
             history: self.history,

@@ -101,7 +101,7 @@ impl Gpu {
 }
 
 impl State {
-    fn new(build: &Build, now: Timestamp) -> Self {
+    pub fn new(build: &Build, now: Timestamp) -> Self {
         let uptime = TimeDelta::hours(30 + build.seed.of("uptime").below(900) as i64);
         Self {
             boot: BootId(Uuid::new_v4()),

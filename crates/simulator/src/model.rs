@@ -1,5 +1,7 @@
 //! The kinds of card, and what one host is made of.
 
+use std::collections::BTreeMap;
+
 use gpuward_protocol::PciAddress;
 use gpuward_protocol::agent::{Card, ComputeMode, DriverVersions, NvlinkEnds, PciePath};
 
@@ -231,6 +233,10 @@ impl Build {
     /// From 1.
     pub fn rack(&self) -> u32 {
         self.number.div_ceil(HOSTS_PER_RACK)
+    }
+
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        [("rack".to_owned(), format!("r{:02}", self.rack()))].into()
     }
 
     pub fn pci(&self, gpu: u32) -> PciAddress {

@@ -22,7 +22,7 @@ pub struct SimulatedLinux(pub Arc<Machine>);
 #[async_trait]
 impl System for SimulatedLinux {
     fn release(&self) -> Release {
-        Release { operating_system: Some("Simulated Linux".into()), kernel: Some("6.8.0-simulated".into()) }
+        release()
     }
 
     /// A card that has fallen off the bus stays in sysfs until the next boot.
@@ -132,6 +132,7 @@ impl KernelLog for Log {
                 origin: LineOrigin::Kernel,
                 sequence: Some(sequence),
                 seen_by_nvml: false,
+                folded: 0,
             },
             at: state.stamp(*at),
             cursor: Cursor::Device { boot: state.boot, sequence },
@@ -140,4 +141,8 @@ impl KernelLog for Log {
         (self.next, self.opened) = (state.log.len(), true);
         Ok(Chunk { cursor: entries.last().map(|entry| entry.cursor), entries, missed: 0 })
     }
+}
+
+pub fn release() -> Release {
+    Release { operating_system: Some("Simulated Linux".into()), kernel: Some("6.8.0-simulated".into()) }
 }

@@ -16,6 +16,21 @@ impl Figures {
         self.0.push((None, figure.into()));
     }
 
+    /// A part that failed is a miss, so that it does not take the other parts' figures with it.
+    pub fn or_miss(outcome: anyhow::Result<Self>) -> Self {
+        outcome.unwrap_or_else(|error| Self(vec![(Some(false), format!("{error:#}"))]))
+    }
+
+    pub fn append(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    /// Adds the figures of one part of a long benchmark, and shows them as progress at once.
+    pub fn add_part(&mut self, part: Self) {
+        eprint!("{part}");
+        self.append(part);
+    }
+
     pub fn all_met(&self) -> bool {
         self.0.iter().all(|(is_met, _)| *is_met != Some(false))
     }

@@ -17,7 +17,7 @@ pub use api::Api;
 pub use figures::{Figures, Spread};
 pub use programs::{Child, Programs, scratch};
 pub use server::Server;
-pub use usage::Usage;
+pub use usage::{Usage, children};
 pub use victoria::{Victoria, VictoriaDisk};
 
 /// Progress goes to standard error, so that standard output is the figures alone.

@@ -27,6 +27,7 @@ impl Programs {
     pub fn within(folder: PathBuf) -> Result<Self> {
         ensure!(folder.join("gpuward").exists(), "{} holds no gpuward: use ./x", folder.display());
         // It fails only where a provider is installed already.
+        #[allow(deprecated, reason = "it is the provider that the programs use")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
@@ -82,7 +83,8 @@ impl Child {
 
     /// Waits for a line with `words`, and gives the rest of it.
     pub async fn says(&mut self, words: &str) -> Result<String> {
-        let said = eventually(&format!("a program says {words:?}"), Duration::from_secs(180), async || {
+        let what = format!("a program says {words:?}");
+        let said = eventually(&what, Duration::from_secs(180), async || {
             let has_ended = !self.is_running();
             let output = self.output();
             let rest = output.split_once(words).and_then(|(_, rest)| rest.split_once('\n'));

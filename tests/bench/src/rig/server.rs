@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use gpuward_agent::uplink::Address;
 use gpuward_postgres::Postgres;
 use sqlx::PgPool;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
@@ -14,6 +15,8 @@ use super::{Api, Child, Programs, Usage, scratch};
 pub struct Server {
     /// As an administrator.
     pub api: Api,
+    /// As agents are given it.
+    pub address: Address,
     pub join_token: String,
     /// For filling the database, and for counting what is in it.
     pub sql: PgPool,
@@ -31,10 +34,15 @@ impl Server {
         serve.env("GPUWARD_ADMIN_TOKEN", &admin_token).env("GPUWARD_JOIN_TOKEN", &join_token);
         let mut child = Child::spawn(&mut serve)?;
         let api = Api::new(&child.says("gpuward is listening on ").await?, &admin_token)?;
+        let pin = match api.url.starts_with("https:") {
+            true => Some(child.says("Give agents --pin ").await?.parse().map_err(anyhow::Error::msg)?),
+            false => None,
+        };
+        let address = Address { server: api.url.parse()?, pin, allow_http: false };
         let target = PgConnectOptions::new_without_pgpass().socket(data.join("postgres/data")).port(5432);
         let target = target.username(Postgres::USER).database(Postgres::DATABASE);
         let sql = PgPoolOptions::new().max_connections(2).connect_lazy_with(target);
-        Ok(Self { api, join_token, sql, child, folder })
+        Ok(Self { api, address, join_token, sql, child, folder })
     }
 
     /// Of the server and its PostgreSQL together.
