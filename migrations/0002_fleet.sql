@@ -22,23 +22,13 @@ CREATE TABLE hosts (
     silent          boolean NOT NULL DEFAULT false,
     -- When a rule or a repair's deadline next needs a look at it.
     review_at       timestamptz,
-    -- The versions that the tables sort, filter and count by, kept out of the large documents that hold them.
     -- NVML names no version while the libraries differ from the module, but the survey does.
-    loaded_version    text GENERATED ALWAYS AS
-        (coalesce(status #>> '{survey, driver, loaded_version}', inventory #>> '{versions, driver}')) STORED,
-    installed_version text GENERATED ALWAYS AS (status #>> '{survey, driver, installed_version}') STORED,
-    library_version   text GENERATED ALWAYS AS (status #>> '{survey, driver, library_version}') STORED
+    loaded_version  text GENERATED ALWAYS AS
+                    (coalesce(status #>> '{survey, driver, loaded_version}', inventory #>> '{versions, driver}')) STORED
 );
 CREATE UNIQUE INDEX hosts_name_in_use ON hosts (name) WHERE retired_at IS NULL;
 CREATE INDEX hosts_name ON hosts (name);
 CREATE INDEX hosts_review ON hosts (review_at) WHERE review_at IS NOT NULL;
-
--- Whose each process in a host's status is. A pod is its namespace's.
-CREATE FUNCTION slot_users(status jsonb) RETURNS TABLE (slot text, user_name text) LANGUAGE sql IMMUTABLE AS $$
-    SELECT slot ->> 'pci', coalesce(substring(process ->> 'pod' FROM '^(.+)/'), process ->> 'user')
-    FROM jsonb_array_elements(status -> 'slots') slot,
-         jsonb_array_elements(nullif(slot -> 'processes', 'null')) process
-$$;
 
 -- The run of its agent whose reports are being accepted. Every report updates this row, so it is
 -- narrow, has room on its page and has no index on what changes.
@@ -52,11 +42,11 @@ CREATE TABLE liveness (
     -- When its last report was sent, in microseconds since the boot, and when that arrived.
     last_sent      bigint NOT NULL,
     last_report_at timestamptz NOT NULL,
+    -- When a server was last too busy or unable to take one, which is no silence of the host's.
+    turned_away_at timestamptz,
     -- Its newest sample, as far as maps and tables need it. Here it costs no further row or statement.
     sampled_at     timestamptz,
-    sampled_slots  text[] COLLATE "C",
-    -- A row for each of those slots: utilisation (%), temperature (°C), power (W), its limit, and memory used (MiB).
-    readings       integer[][]
+    readings       bytea
 ) WITH (fillfactor = 50);
 
 -- Runs that another has followed, kept so that their reports cannot be replayed.
@@ -106,6 +96,28 @@ CREATE TABLE gpus (
 );
 CREATE UNIQUE INDEX gpus_slot ON gpus (host_id, pci) WHERE removed_at IS NULL;
 CREATE INDEX gpus_peers ON gpus ((card ->> 'model'), id) WHERE removed_at IS NULL;
+CREATE INDEX gpus_removed ON gpus (removed_at) WHERE removed_at IS NOT NULL;
+
+-- The transaction that last changed each host or its GPUs. A server's census reads only the hosts that it has not seen.
+CREATE TABLE host_revisions (
+    host_id    bigint PRIMARY KEY,
+    revised_by xid8 NOT NULL
+);
+CREATE INDEX host_revisions_order ON host_revisions (revised_by);
+
+CREATE FUNCTION note_revision() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    host bigint;
+BEGIN
+    IF TG_TABLE_NAME = 'hosts' THEN host = NEW.id; ELSE host = NEW.host_id; END IF;
+    INSERT INTO host_revisions AS known VALUES (host, pg_current_xact_id())
+    ON CONFLICT (host_id) DO UPDATE SET revised_by = excluded.revised_by WHERE known.revised_by <> excluded.revised_by;
+    RETURN NULL;
+END
+$$;
+CREATE TRIGGER hosts_revised AFTER INSERT OR UPDATE OF name, simulated, revoked, retired_at, inventory, status, label_overrides
+    ON hosts FOR EACH ROW EXECUTE FUNCTION note_revision();
+CREATE TRIGGER gpus_revised AFTER INSERT OR UPDATE ON gpus FOR EACH ROW EXECUTE FUNCTION note_revision();
 
 -- Telemetry is stored by slot. This is how a card's history follows it.
 CREATE TABLE placements (

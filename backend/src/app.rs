@@ -2,29 +2,40 @@
 
 use std::sync::Arc;
 
+use gpuward_protocol::api::Needs;
 use sqlx::PgPool;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::SignInMethods;
+use crate::census::Census;
 use crate::clock::Clock;
-use crate::hosts::Uptime;
+use crate::coalesced::Coalesced;
+use crate::hosts::{Agents, Uptime};
 use crate::ingest::{Batcher, Turnstile};
 use crate::install::Installer;
 use crate::kubernetes::Cluster;
 use crate::metrics::Meters;
 use crate::signals::Signals;
-use crate::telemetry::{Partitions, Retention};
+use crate::telemetry::{Partitions, RemoteStore, Retention};
+use crate::usage::Rankings;
 use crate::vitals::Vitals;
 
 pub type App = Arc<Shared>;
 
 pub struct Shared {
     pub pool: PgPool,
+    /// For questions that can be slow, which then keep nothing waiting but each other.
+    pub readers: PgPool,
+    pub census: Coalesced<Census>,
+    pub needs: Coalesced<Needs>,
+    pub rankings: Rankings,
     pub clock: Clock,
     pub site: Site,
     pub sign_in: SignInMethods,
     pub retention: Retention,
+    pub remote: Option<RemoteStore>,
     pub signals: Signals,
+    pub agents: Agents,
     pub batcher: Batcher,
     pub turnstile: Turnstile,
     pub partitions: Partitions,

@@ -1,32 +1,29 @@
 //! Starting and stopping the whole server: database, workers and listener.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum_server::Handle;
-use hyper_util::rt::TokioTimer;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{App, Shared, Site};
 use crate::clock::Clock;
+use crate::coalesced::Coalesced;
 use crate::database::Database;
 use crate::options::ServeOptions;
 use crate::schedulers::{Reconciler, Slurm};
 use crate::tls::{self, Tls};
 use crate::vitals::Vitals;
 use crate::{
-    access, alerts, automation, history, hosts, http, incidents, ingest, install, kubernetes, metrics, rules,
-    signals, telemetry, usage, waves, worker,
+    access, alerts, automation, events, history, hosts, http, incidents, ingest, install, kubernetes,
+    listener, metrics, repairs, rules, signals, telemetry, usage, waves, worker,
 };
 
 /// How long requests in flight get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
-
-/// How long a connection may go without a whole request, so that dead or idle peers cannot use up sockets.
-const QUIET: Duration = Duration::from_secs(60);
 
 /// A running server.
 pub struct Server {
@@ -49,12 +46,12 @@ impl Server {
         let acting = kubernetes::Acting::configured(&options.kubernetes, cluster.as_ref())?;
         let slurm = Slurm::configured(&options.slurm)?;
         let sign_in = access::SignInMethods::configured(&options.sign_in)?;
+        let remote = telemetry::RemoteStore::configured(&options.remote)?;
         let certificate_files = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
         let given_tls =
             certificate_files.map(|(certificate, key)| Tls::from_files(certificate, key)).transpose()?;
-        let socket = TcpListener::bind(options.listen)
+        let socket = listener::bind(options.listen)
             .with_context(|| format!("cannot listen on {} (choose another with --listen)", options.listen))?;
-        socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
         let database = Database::open(&options.database).await?;
 
@@ -83,6 +80,10 @@ impl Server {
         let (batcher, batches) = ingest::Batcher::new();
         let app = Arc::new(Shared {
             pool: database.pool.clone(),
+            readers: database.readers.clone(),
+            census: Coalesced::default(),
+            needs: Coalesced::default(),
+            rankings: usage::Rankings::default(),
             site: Site { url, pin, behind_proxy: options.behind_proxy },
             retention: telemetry::Retention::new(options.keep_samples, options.keep_rollups)?,
             signals: signals::Signals::default(),
@@ -92,9 +93,11 @@ impl Server {
             kubernetes: cluster.clone(),
             installer,
             stop: CancellationToken::new(),
+            agents: hosts::Agents::default(),
             turnstile: ingest::Turnstile::default(),
             vitals: Vitals::default(),
             sign_in,
+            remote,
             batcher,
             clock,
         });
@@ -105,6 +108,7 @@ impl Server {
         workers.spawn(signals::listen(app.clone()));
         workers.spawn(batches.write(app.clone()));
         workers.spawn(worker::run(hosts::Watch::default(), app.clone()));
+        workers.spawn(worker::run(repairs::Dispatcher, app.clone()));
         workers.spawn(worker::run(alerts::Courier::new()?, app.clone()));
         workers.spawn(worker::run(alerts::Router, app.clone()));
         workers.spawn(worker::run(alerts::heartbeat::Pacemaker::new()?, app.clone()));
@@ -113,9 +117,13 @@ impl Server {
         workers.spawn(worker::run(incidents::Silences, app.clone()));
         workers.spawn(worker::run(history::Examiner, app.clone()));
         workers.spawn(worker::run(telemetry::Packer, app.clone()));
+        workers.spawn(worker::run(events::Pruner::keeping(options.keep_events)?, app.clone()));
         workers.spawn(worker::run(usage::Bookkeeper, app.clone()));
         workers.spawn(worker::run(rules::Sentry, app.clone()));
         workers.spawn(worker::run(access::Sweeper, app.clone()));
+        if app.remote.is_some() {
+            workers.spawn(worker::run(telemetry::Sender::default(), app.clone()));
+        }
         if let Some(slurm) = slurm {
             workers.spawn(worker::run(Reconciler::new(slurm), app.clone()));
         }
@@ -127,19 +135,8 @@ impl Server {
         }
 
         let handle = Handle::new();
-        let service = http::router(&app).into_make_service_with_connect_info::<SocketAddr>();
-        let mut server = axum_server::from_tcp(socket)?.handle(handle.clone()).first_request_timeout(QUIET);
-        server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(QUIET);
-        server.http_builder().http2().timer(TokioTimer::new()).keep_alive_interval(QUIET);
-        let plain = axum_server::accept::NoDelayAcceptor::new();
         let mut listener = JoinSet::new();
-        match tls {
-            Some(tls) => {
-                let acceptor = axum_server::tls_rustls::RustlsAcceptor::new(tls.config).acceptor(plain);
-                listener.spawn(server.acceptor(acceptor).serve(service))
-            }
-            None => listener.spawn(server.acceptor(plain).serve(service)),
-        };
+        listener.spawn(listener::serve(socket, tls, http::router(&app), handle.clone()));
         Ok(Self { app, address, local_url, database, handle, listener, workers })
     }
 

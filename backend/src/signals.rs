@@ -2,8 +2,9 @@
 //!
 //! A signal is only a hint. Whoever waits for one also has a timer, and reads the truth from the tables.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Mutex, PoisonError};
+mod doorbells;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use gpuward_protocol::HostId;
@@ -12,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use sqlx::PgConnection;
 use sqlx::postgres::PgListener;
 use sqlx::types::Json;
-use tokio::sync::{Notify, broadcast, watch};
+use tokio::sync::{Notify, watch};
 
+use self::doorbells::Doorbells;
 use crate::app::App;
 
 const CHANNEL: &str = "gpuward";
@@ -23,7 +25,11 @@ const CHANNEL: &str = "gpuward";
 pub enum Signal {
     Changed(Change),
     ActionFor(HostId),
+    /// Its credential no longer works.
+    Revoked(HostId),
     Outbox,
+    /// An incident waits for the router alone.
+    Routing,
     Schedulers,
     /// A session or a token has been ended.
     Access,
@@ -38,8 +44,11 @@ pub async fn send(db: &mut PgConnection, signals: &BTreeSet<Signal>) -> sqlx::Re
 
 /// The signals that have reached this server.
 pub struct Signals {
-    changes: broadcast::Sender<Change>,
-    actions: Mutex<HashMap<HostId, watch::Sender<()>>>,
+    changes: [watch::Sender<()>; Change::ALL.len()],
+    pub doorbells: Doorbells,
+    /// Any signal may have been missed.
+    pub gap: Notify,
+    pub routing: Notify,
     pub access: Notify,
     pub outbox: Notify,
     pub rollouts: Notify,
@@ -50,8 +59,10 @@ pub struct Signals {
 impl Default for Signals {
     fn default() -> Self {
         Self {
-            changes: broadcast::Sender::new(64),
-            actions: Mutex::default(),
+            changes: Default::default(),
+            doorbells: Doorbells::default(),
+            gap: Notify::new(),
+            routing: Notify::new(),
             access: Notify::new(),
             outbox: Notify::new(),
             rollouts: Notify::new(),
@@ -62,12 +73,13 @@ impl Default for Signals {
 }
 
 impl Signals {
-    pub fn changes(&self) -> broadcast::Receiver<Change> {
-        self.changes.subscribe()
+    /// How many streams follow the changes.
+    pub fn followers(&self) -> usize {
+        self.changes[0].receiver_count()
     }
 
-    pub fn actions_for(&self, host: HostId) -> watch::Receiver<()> {
-        self.actions.lock().unwrap_or_else(PoisonError::into_inner).entry(host).or_default().subscribe()
+    pub fn changes(&self, topic: Change) -> watch::Receiver<()> {
+        self.changes[topic as usize].subscribe()
     }
 
     fn deliver(&self, signal: Signal) {
@@ -75,13 +87,9 @@ impl Signals {
             self.rollouts.notify_one();
         }
         match signal {
-            // It fails only where no browser is listening.
-            Signal::Changed(change) => drop(self.changes.send(change)),
-            Signal::ActionFor(host) => {
-                if let Some(waiter) = self.actions.lock().unwrap_or_else(PoisonError::into_inner).get(&host) {
-                    waiter.send_replace(());
-                }
-            }
+            Signal::Changed(change) => self.changes[change as usize].send_replace(()),
+            Signal::ActionFor(host) | Signal::Revoked(host) => self.doorbells.ring(host),
+            Signal::Routing => self.routing.notify_one(),
             Signal::Access => self.access.notify_waiters(),
             Signal::Outbox => self.outbox.notify_one(),
             Signal::Schedulers => [&self.slurm, &self.kubernetes].into_iter().for_each(Notify::notify_one),
@@ -89,14 +97,9 @@ impl Signals {
     }
 
     fn deliver_all(&self) {
-        let hosts: Vec<_> =
-            self.actions.lock().unwrap_or_else(PoisonError::into_inner).keys().copied().collect();
+        self.gap.notify_one();
         let changes = Change::ALL.iter().copied().map(Signal::Changed);
-        for signal in hosts.into_iter().map(Signal::ActionFor).chain(changes).chain([
-            Signal::Outbox,
-            Signal::Schedulers,
-            Signal::Access,
-        ]) {
+        for signal in changes.chain([Signal::Outbox, Signal::Schedulers, Signal::Access]) {
             self.deliver(signal);
         }
     }
@@ -120,7 +123,14 @@ async fn listen_until_cut_off(app: &App) -> sqlx::Result<()> {
     app.signals.deliver_all();
     while let Some(notification) = listener.try_recv().await? {
         match serde_json::from_str::<Vec<Signal>>(notification.payload()) {
-            Ok(signals) => signals.into_iter().for_each(|signal| app.signals.deliver(signal)),
+            Ok(signals) => {
+                for signal in signals {
+                    if let Signal::Revoked(host) = signal {
+                        app.agents.forget(host);
+                    }
+                    app.signals.deliver(signal);
+                }
+            }
             // It came from a newer server.
             Err(_) => app.signals.deliver_all(),
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use gpuward_protocol::api::{CSRF_HEADER, Role, TokenKind};
@@ -24,6 +24,9 @@ pub enum Access {
     Join,
     /// An enrolled agent. The handler gets a [`hosts::Agent`].
     Agent,
+    /// The same, for the routes that every agent calls all the time. The server may know the credential only
+    /// from memory, so the handler must check it again wherever it stores or hands out anything.
+    KnownAgent,
     /// A user or an API token with this role or a higher one. The handler gets a [`Caller`].
     Role(Role),
 }
@@ -37,7 +40,7 @@ impl Access {
         match self {
             Self::Public => "public",
             Self::Join => "join",
-            Self::Agent => "agent",
+            Self::Agent | Self::KnownAgent => "agent",
             Self::Role(role) => role.as_str(),
         }
     }
@@ -74,10 +77,20 @@ pub async fn guard(
             parts.extensions.insert(tokens::JoinLabels(token.labels));
         }
         (Access::Agent, Some(credential)) => {
-            let agent = hosts::Agent::authenticate(&app, credential).await?;
+            let agent = hosts::Agent::authenticate(&app, secret::hash(credential)).await?;
             parts.extensions.insert(agent);
         }
-        (Access::Join | Access::Agent, None) => {
+        (Access::KnownAgent, Some(credential)) => {
+            let agent = hosts::Agent::recognise(&app, secret::hash(credential)).await?;
+            let host = agent.host_id;
+            parts.extensions.insert(agent);
+            let response = next.run(Request::from_parts(parts, body)).await;
+            if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+                app.uptime.note_turned_away(host);
+            }
+            return Ok(response);
+        }
+        (Access::Join | Access::Agent | Access::KnownAgent, None) => {
             return Err(Error::unauthenticated("Send the credential as `Authorization: Bearer …`."));
         }
         (Access::Role(needed), _) => {

@@ -9,7 +9,7 @@ use gpuward_protocol::{Class, Severity};
 use super::destination;
 use super::services::pagerduty;
 use crate::error::{Error, Result};
-use crate::text::check_name;
+use crate::text::check_label;
 
 const MOST_PEERS: usize = 15;
 const LONGEST_REMINDER_MINUTES: i32 = 7 * 24 * 60;
@@ -44,10 +44,7 @@ impl Filters {
         if new.labels.len() > LABELS_PER_HOST {
             return Err(Error::invalid(format!("No host has more than {LABELS_PER_HOST} labels.")));
         }
-        for (key, value) in &new.labels {
-            check_name("label's key", key)?;
-            check_name("label's value", value)?;
-        }
+        new.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
         if new.remind_minutes.is_some_and(|minutes| !(1..=LONGEST_REMINDER_MINUTES).contains(&minutes)) {
             let detail = format!("Reminders must be from 1 to {LONGEST_REMINDER_MINUTES} minutes apart.");
             return Err(Error::invalid(detail));

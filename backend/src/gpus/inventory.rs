@@ -14,7 +14,7 @@ use crate::hosts::claims::{self, NewClaim};
 use crate::hosts::{self, HostRecord};
 use crate::work::{About, Work};
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug, PartialEq, sqlx::FromRow)]
 struct Row {
     id: Key,
     uuid: Option<String>,
@@ -31,8 +31,11 @@ async fn rows(db: &mut PgConnection, host: HostId) -> Result<Vec<Row>> {
 }
 
 pub async fn expected(db: &mut PgConnection, host: HostId) -> Result<Vec<ExpectedGpu>> {
-    let expected = |row: Row| ExpectedGpu { pci: row.pci, index: row.card.map(|card| card.index) };
-    Ok(rows(db, host).await?.into_iter().map(expected).collect())
+    let gpus = sqlx::query_as::<_, (PciAddress, Option<i32>)>(
+        "SELECT pci, (card -> 'index')::integer FROM gpus WHERE host_id = $1 AND removed_at IS NULL ORDER BY pci",
+    );
+    let gpus = gpus.bind(host).fetch_all(db).await?.into_iter();
+    Ok(gpus.map(|(pci, index)| ExpectedGpu { pci, index: index.map(i32::cast_unsigned) }).collect())
 }
 
 /// Brings a host's GPUs in line with its inventory and status. Any card that moved did so at `moved_at`.
@@ -47,10 +50,11 @@ pub async fn reconcile(work: &mut Work, host: &mut HostRecord, moved_at: Timesta
         move_cards(work, host, &stored, &after, moved_at).await?;
     }
     let stored = if after == before { stored } else { rows(work.db(), host.id).await? };
-    for row in &stored {
-        refresh(work, host, row).await?;
-    }
-    host.expected = expected(work.db(), host.id).await?;
+    let fresh: Vec<_> = stored.iter().map(|row| refreshed(host, row)).collect();
+    let changed = fresh.iter().zip(&stored).filter(|(fresh, stored)| fresh != stored);
+    update(work, &changed.map(|(fresh, _)| fresh).collect::<Vec<_>>()).await?;
+    let expected = |row: Row| ExpectedGpu { pci: row.pci, index: row.card.map(|card| card.index) };
+    host.expected = fresh.into_iter().map(expected).collect();
     Ok(())
 }
 
@@ -205,8 +209,8 @@ pub async fn remove_all(work: &mut Work, host: HostId) -> Result<()> {
     remove(work, &keys, work.now).await
 }
 
-/// Writes a GPU's card and condition, if they have changed.
-async fn refresh(work: &mut Work, host: &HostRecord, row: &Row) -> Result<()> {
+/// A GPU with the card and the condition that its host now gives it.
+fn refreshed(host: &HostRecord, row: &Row) -> Row {
     let card = listed_cards(host).find(|card| card.pci == row.pci);
     // A card that fails may give no identity, and must not lose the one that it had.
     let card = card.filter(|card| card.uuid.is_some() || row.uuid.is_none()).or(row.card.as_ref());
@@ -215,15 +219,23 @@ async fn refresh(work: &mut Work, host: &HostRecord, row: &Row) -> Result<()> {
         host.status.slot(row.pci).and_then(|slot| slot.quiet_since).filter(|_| condition == Condition::InUse);
     let quiet_since =
         quiet_since.zip(host.liveness.as_ref()).map(|(since, host)| host.booted_at + since.elapsed());
-    if (card, condition, quiet_since) != (row.card.as_ref(), row.condition, row.quiet_since) {
-        sqlx::query("UPDATE gpus SET card = $2, condition = $3, quiet_since = $4 WHERE id = $1")
-            .bind(row.id)
-            .bind(card.map(Json))
-            .bind(condition)
-            .bind(quiet_since)
-            .execute(work.db())
-            .await?;
-        work.changed(Change::Fleet);
+    Row { card: card.cloned(), condition, quiet_since, uuid: row.uuid.clone(), ..*row }
+}
+
+async fn update(work: &mut Work, rows: &[&Row]) -> Result<()> {
+    if rows.is_empty() {
+        return Ok(());
     }
+    sqlx::query(
+        "UPDATE gpus SET card = new.card, condition = new.condition, quiet_since = new.quiet_since
+         FROM unnest($1, $2, $3, $4) AS new (id, card, condition, quiet_since) WHERE gpus.id = new.id",
+    )
+    .bind(rows.iter().map(|row| row.id).collect::<Vec<_>>())
+    .bind(rows.iter().map(|row| row.card.as_ref().map(Json)).collect::<Vec<_>>())
+    .bind(rows.iter().map(|row| row.condition).collect::<Vec<_>>())
+    .bind(rows.iter().map(|row| row.quiet_since).collect::<Vec<_>>())
+    .execute(work.db())
+    .await?;
+    work.changed(Change::Fleet);
     Ok(())
 }

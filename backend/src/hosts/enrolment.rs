@@ -1,14 +1,14 @@
-//! How a machine becomes a host, proves that it is that host, and changes its name.
+//! How a machine becomes a host, and changes its name.
 
 use axum::extract::State;
 use axum::{Extension, Json};
+use gpuward_protocol::HostId;
 use gpuward_protocol::agent::limits::SECRET_CHARS;
 use gpuward_protocol::agent::{Enrolled, Enrolment};
 use gpuward_protocol::api::{Change, ClaimKind, ProblemCode};
-use gpuward_protocol::{BootId, HostId, Timestamp};
 use utoipa_axum::routes;
-use uuid::Uuid;
 
+use super::agents::revoked;
 use super::claims::{self, NewClaim};
 use super::{HostRecord, labels};
 use crate::access::{Access, Caller, JoinLabels};
@@ -16,45 +16,12 @@ use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Body, Routes};
 use crate::secret;
+use crate::signals::Signal;
 use crate::text::check_name;
 use crate::work::{About, Work};
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::Join, routes!(enrol));
-}
-
-/// The host that a request speaks for, and as much of its state as a routine report needs.
-#[derive(Debug, Clone, sqlx::FromRow)]
-pub struct Agent {
-    pub host_id: HostId,
-    revoked: bool,
-    pub run_id: Option<Uuid>,
-    pub boot_id: Option<BootId>,
-    pub booted_at: Option<Timestamp>,
-    /// Whether the server has this run's state and takes the host to be reporting.
-    pub settled: bool,
-}
-
-impl Agent {
-    pub async fn authenticate(app: &App, credential: &str) -> Result<Self> {
-        let agent: Self = sqlx::query_as(
-            "SELECT hosts.id AS host_id, revoked, run_id, liveness.boot_id, began_at AS booted_at,
-                    (state_run = run_id AND NOT silent AND NOT stopped) IS TRUE AS settled
-             FROM hosts
-             LEFT JOIN liveness ON liveness.host_id = hosts.id
-             LEFT JOIN boots ON boots.host_id = hosts.id AND boots.boot_id = liveness.boot_id
-             WHERE credential_hash = $1",
-        )
-        .bind(secret::hash(credential))
-        .fetch_optional(&app.pool)
-        .await?
-        .ok_or_else(|| Error::unauthenticated("This credential belongs to no host here. Enrol again."))?;
-        if agent.revoked { Err(revoked()) } else { Ok(agent) }
-    }
-}
-
-pub fn revoked() -> Error {
-    Error::new(ProblemCode::Revoked, "An administrator revoked this agent's credential, or retired its host.")
 }
 
 /// Enrol a host
@@ -143,6 +110,7 @@ async fn enrol_again(work: &mut Work, enrolment: &Enrolment, credential: &[u8]) 
         .bind(holder.id)
         .execute(work.db())
         .await?;
+    work.signal(Signal::Revoked(holder.id));
     claim.withdraw(work).await?;
     let summary = format!("{name} joined again with a new credential, and keeps its history");
     work.audit(About::Host(holder.id), "host.reinstalled", &summary).await?;

@@ -1,9 +1,10 @@
 //! Whether a host is reporting.
 
+use std::collections::HashSet;
 use std::sync::{Mutex, PoisonError};
 
 use chrono::TimeDelta;
-use gpuward_protocol::{BootId, Boottime, Timestamp};
+use gpuward_protocol::{BootId, Boottime, HostId, Timestamp};
 use uuid::Uuid;
 
 /// After three missed reports, what a host last said no longer counts as true.
@@ -26,6 +27,8 @@ pub struct Liveness {
     /// In microseconds since the boot.
     pub last_sent: i64,
     pub last_report_at: Timestamp,
+    /// When a server last could not take its report.
+    pub turned_away_at: Option<Timestamp>,
 }
 
 impl Liveness {
@@ -36,12 +39,16 @@ impl Liveness {
     /// Whether the agent may still be running. Unlike [`Self::is_reporting`], it gives the agent the
     /// benefit of any time in which this server could not have heard it.
     pub fn may_be_alive(&self, now: Timestamp, listening_since: Timestamp) -> bool {
-        !self.stopped && now - self.last_report_at.max(listening_since) < FRESH_FOR
+        !self.stopped && now - self.excused_until(listening_since).max(self.last_report_at) < FRESH_FOR
     }
 
     pub fn is_silent(&self, now: Timestamp, listening_since: Timestamp) -> bool {
         let patience = if self.stopped { SILENT_AFTER_GOODBYE } else { SILENT_AFTER };
-        now - self.last_report_at >= patience && now - listening_since >= SILENT_AFTER
+        now - self.last_report_at >= patience && now - self.excused_until(listening_since) >= SILENT_AFTER
+    }
+
+    fn excused_until(&self, listening_since: Timestamp) -> Timestamp {
+        self.turned_away_at.map_or(listening_since, |at| at.max(listening_since))
     }
 
     pub fn run_started_at(&self) -> Timestamp {
@@ -59,19 +66,31 @@ impl Liveness {
     }
 }
 
-/// Since when this server has been able to take reports. Its own downtime is no host's silence.
-pub struct Uptime(Mutex<Timestamp>);
+/// When this server could not take reports. Its own downtime or overload is no host's silence.
+pub struct Uptime {
+    since: Mutex<Timestamp>,
+    turned_away: Mutex<HashSet<HostId>>,
+}
 
 impl Uptime {
     pub fn starting(now: Timestamp) -> Self {
-        Self(Mutex::new(now))
+        Self { since: Mutex::new(now), turned_away: Mutex::default() }
     }
 
     pub fn since(&self) -> Timestamp {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.since.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(super) fn restart(&self, now: Timestamp) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = now;
+        *self.since.lock().unwrap_or_else(PoisonError::into_inner) = now;
+    }
+
+    /// The watch stores this within a second, for every server to see.
+    pub fn note_turned_away(&self, host: HostId) {
+        self.turned_away.lock().unwrap_or_else(PoisonError::into_inner).insert(host);
+    }
+
+    pub(super) fn take_turned_away(&self) -> Vec<HostId> {
+        self.turned_away.lock().unwrap_or_else(PoisonError::into_inner).drain().collect()
     }
 }

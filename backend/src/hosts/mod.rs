@@ -1,5 +1,6 @@
 //! Hosts: who they are, what they last said, and keeping their incidents and repairs in step with it.
 
+mod agents;
 mod changes;
 pub mod claims;
 mod enrolment;
@@ -11,13 +12,16 @@ mod removal;
 mod review;
 mod selection;
 mod timeline;
+mod watch;
 
+pub use agents::{Agent, Agents};
 pub use changes::Snapshot;
-pub use enrolment::{Agent, adopt_name, revoked};
+pub use enrolment::adopt_name;
 pub use liveness::{FRESH_FOR, Liveness, Uptime};
 pub use record::HostRecord;
-pub use review::{Watch, review, review_soon};
+pub use review::{review, review_soon};
 pub use selection::select;
+pub use watch::Watch;
 
 use crate::http::Routes;
 

@@ -19,6 +19,7 @@ pub struct HostRecord {
     pub id: HostId,
     pub name: String,
     pub simulated: bool,
+    pub credential_hash: Vec<u8>,
     pub revoked: bool,
     pub enrolled_at: Timestamp,
     pub retired_at: Option<Timestamp>,

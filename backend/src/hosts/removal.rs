@@ -11,6 +11,7 @@ use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Path, Routes};
+use crate::signals::Signal;
 use crate::work::{About, Work};
 use crate::{gpus, incidents, repairs};
 
@@ -58,6 +59,7 @@ async fn shut_out(work: &mut Work, host: &HostRecord) -> Result<()> {
     if let Some(repair) = repairs::Run::running_on(work, host.id).await? {
         repair.cancel(work).await?;
     }
+    work.signal(Signal::Revoked(host.id));
     work.changed(Change::Fleet);
     Ok(())
 }

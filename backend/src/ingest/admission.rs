@@ -135,6 +135,7 @@ mod tests {
             last_sent: 1_000_000_000,
             // That report was slow, and arrived after its agent had been restarted.
             last_report_at: at(1009),
+            turned_away_at: None,
         };
         let report = Report {
             sent: Stamp { boot: boot(case.booted), boottime: since_boot(case.sent), wall: at(case.sent) },

@@ -2,47 +2,25 @@
 
 use gpuward_protocol::agent::{Receipt, Report};
 use gpuward_protocol::api::{Change, ClaimKind, ProblemCode};
-use gpuward_protocol::{BootId, HostId, Timestamp};
+use gpuward_protocol::{BootId, Timestamp};
 use sqlx::types::Json;
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Timeline;
 use super::admission::{self, Admission, Applicant, Incumbent};
 use crate::app::App;
-use crate::database::{CONNECTION_WAIT, CONNECTIONS};
 use crate::error::{Error, Result};
 use crate::hosts::claims::NewClaim;
-use crate::hosts::{self, HostRecord, Liveness};
+use crate::hosts::{self, Agent, HostRecord, Liveness};
 use crate::signals::Signal;
 use crate::telemetry::{self, FrameRow};
 use crate::work::{SERVER, Work};
 use crate::{events, gpus, history, repairs, usage};
 
-/// Keeps these transactions to a part of the pool, so that agents returning from an outage all at once
-/// leave connections for people, alerts and routine reports.
-pub struct Turnstile(Semaphore);
-
-impl Default for Turnstile {
-    fn default() -> Self {
-        Self(Semaphore::new(CONNECTIONS as usize / 3))
-    }
-}
-
-impl Turnstile {
-    async fn pass(&self) -> Result<SemaphorePermit<'_>> {
-        let permit = tokio::time::timeout(CONNECTION_WAIT, self.0.acquire()).await.ok().and_then(Result::ok);
-        permit.ok_or_else(|| Error::new(ProblemCode::Unavailable, "The server is busy. Try again shortly."))
-    }
-}
-
-pub async fn store(app: &App, host: HostId, mut report: Report, received: Timestamp) -> Result<Receipt> {
-    let _turn = app.turnstile.pass().await?;
+pub async fn store(app: &App, agent: &Agent, mut report: Report, received: Timestamp) -> Result<Receipt> {
     let mut work = Work::begin(app, SERVER).await?;
-    let mut host = HostRecord::lock(&mut work, host).await?;
-    if host.revoked {
-        return Err(hosts::revoked());
-    }
-    let timeline = load_timeline(&mut work, host.id, &report, received).await?;
+    let mut host = HostRecord::lock(&mut work, agent.host_id).await?;
+    agent.confirm(app, &host)?;
+    let timeline = load_timeline(&mut work, &host, &report, received).await?;
     if let Some(refusal) = refusal(&mut work, &host, &report, &timeline).await? {
         // All that this commits is the claim of a clone.
         work.commit().await?;
@@ -56,13 +34,16 @@ pub async fn store(app: &App, host: HostId, mut report: Report, received: Timest
     let cards_moved_at = previous_report_at.max(liveness.run_started_at()).min(received);
     let previous = host.liveness.replace(liveness);
     let is_new_run = previous.as_ref().is_none_or(|previous| previous.run_id != report.run.id);
+    let was_misnamed = host.inventory.name != host.name;
     let has_new_state = store_state(&mut work, &mut host, &mut report, is_new_run).await?;
     if has_new_state {
-        hosts::adopt_name(&mut work, &mut host).await?;
+        if was_misnamed || host.inventory.name != host.name {
+            hosts::adopt_name(&mut work, &mut host).await?;
+        }
         gpus::reconcile(&mut work, &mut host, cards_moved_at).await?;
     }
     let frames = FrameRow::new(host.id, &timeline, &report.frames)?;
-    telemetry::insert(work.db(), frames.as_slice()).await?;
+    telemetry::insert(app, work.db(), frames.as_slice()).await?;
     if let Some(frames) = frames {
         frames.newest.store(work.db(), host.id).await?;
     }
@@ -73,13 +54,14 @@ pub async fn store(app: &App, host: HostId, mut report: Report, received: Timest
     hosts::review(&mut work, &host, &news).await?;
     usage::record(&mut work, &host, previous.as_ref(), has_new_state).await?;
     work.commit().await?;
+    app.agents.remember(Agent { boot: Some((report.sent.boot, timeline.booted_at())), ..agent.clone() });
     app.meters.count_events(news.len());
     Ok(Receipt { wants_state: host.state_run != Some(report.run.id) })
 }
 
 async fn load_timeline(
     work: &mut Work,
-    host: HostId,
+    host: &HostRecord,
     report: &Report,
     received: Timestamp,
 ) -> Result<Timeline> {
@@ -87,12 +69,15 @@ async fn load_timeline(
         report.frames.iter().map(|frame| &frame.at).chain(report.events.iter().map(|event| &event.at));
     let mut mentioned: Vec<BootId> = stamps.chain([&report.sent]).map(|stamp| stamp.boot).collect();
     mentioned.dedup();
-    let boots =
-        sqlx::query_as("SELECT boot_id, began_at FROM boots WHERE host_id = $1 AND boot_id = ANY($2)")
-            .bind(host)
-            .bind(mentioned)
-            .fetch_all(work.db())
-            .await?;
+    let boots = match &host.liveness {
+        Some(last) if mentioned == [last.boot_id] => vec![(last.boot_id, last.booted_at)],
+        _ => {
+            let boots = sqlx::query_as(
+                "SELECT boot_id, began_at FROM boots WHERE host_id = $1 AND boot_id = ANY($2)",
+            );
+            boots.bind(host.id).bind(mentioned).fetch_all(work.db()).await?
+        }
+    };
     Ok(Timeline::new(report.sent, received, boots.into_iter().collect()))
 }
 
@@ -173,6 +158,7 @@ async fn store_liveness(
         stopped: report.stopping,
         last_sent: report.sent.boottime.0.cast_signed(),
         last_report_at: timeline.received(),
+        turned_away_at: None,
     };
     sqlx::query(
         "WITH boot AS (
@@ -186,7 +172,7 @@ async fn store_liveness(
          VALUES ($1, $2, $3, $4, $6, $7, $8, $9)
          ON CONFLICT (host_id) DO UPDATE
          SET run_id = $2, run_started = $3, boot_id = $4, sequence = $6, stopped = $7, last_report_at = $8,
-             last_sent = $9",
+             last_sent = $9, turned_away_at = NULL",
     )
     .bind(host.id)
     .bind(liveness.run_id)
@@ -195,7 +181,8 @@ async fn store_liveness(
     .bind(liveness.booted_at)
     .bind(liveness.sequence)
     .bind(liveness.stopped)
-    .bind(liveness.last_report_at).bind(liveness.last_sent)
+    .bind(liveness.last_report_at)
+    .bind(liveness.last_sent)
     .execute(work.db())
     .await?;
     if host.is_reporting(work.now) == liveness.stopped {
@@ -223,22 +210,23 @@ async fn store_state(
     if report.inventory.is_some() && report.status.is_some() {
         host.state_run = Some(report.run.id);
     }
-    if let Some(inventory) = report.inventory.take() {
-        host.inventory = inventory;
-    }
+    let new_inventory = report.inventory.take().filter(|inventory| *inventory != host.inventory);
     if let Some(status) = report.status.take() {
         host.previous_status = Some(std::mem::replace(&mut host.status, status)).filter(|_| !is_new_run);
     }
     host.silent = false;
     Json(host.labels) = sqlx::query_scalar(
-        "UPDATE hosts SET inventory = $2, status = $3, state_run = $4, silent = false WHERE id = $1
-         RETURNING labels",
+        "UPDATE hosts SET inventory = coalesce($2, inventory), status = $3, state_run = $4, silent = false
+         WHERE id = $1 RETURNING labels",
     )
     .bind(host.id)
-    .bind(Json(&host.inventory))
+    .bind(new_inventory.as_ref().map(Json))
     .bind(Json(&host.status))
     .bind(host.state_run)
     .fetch_one(work.db())
     .await?;
+    if let Some(inventory) = new_inventory {
+        host.inventory = inventory;
+    }
     Ok(true)
 }

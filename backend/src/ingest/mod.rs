@@ -1,35 +1,37 @@
 //! Taking agents' reports.
 //!
 //! Nearly every report only says "still here" and brings a sample. Those are written many at a time by
-//! the [`Batcher`]. Any other gets a transaction of its own, under its host's lock.
+//! the [`Batcher`]. Any other waits at the [`Turnstile`] for a transaction of its own, under its host's lock.
 
 mod admission;
 mod batch;
 mod eventful;
+mod incoming;
 mod timeline;
-mod validate;
+mod turnstile;
 
 use axum::extract::State;
 use axum::{Extension, Json};
 use chrono::TimeDelta;
-use gpuward_protocol::agent::limits::REPORT_BYTES;
 use gpuward_protocol::agent::{Receipt, Report};
 use gpuward_protocol::{Stamp, Timestamp};
 use utoipa_axum::routes;
 
 pub use batch::Batcher;
-pub use eventful::Turnstile;
 pub use timeline::Timeline;
+pub use turnstile::Turnstile;
 
+use self::batch::Routine;
+use self::incoming::Incoming;
+use self::turnstile::Lane;
 use crate::access::Access;
 use crate::app::App;
 use crate::error::Result;
 use crate::hosts::Agent;
-use crate::http::{Body, Routes};
-use crate::telemetry::FrameRow;
+use crate::http::Routes;
 
 pub fn routes(routes: &mut Routes) {
-    routes.add(Access::Agent, routes!(report));
+    routes.add(Access::KnownAgent, routes!(report));
 }
 
 /// Report. The answer comes once everything in the report is committed
@@ -38,7 +40,7 @@ pub fn routes(routes: &mut Routes) {
 async fn report(
     State(app): State<App>,
     Extension(agent): Extension<Agent>,
-    Body(report): Body<Report, REPORT_BYTES>,
+    Incoming(report): Incoming,
 ) -> Result<Json<Receipt>> {
     let (received, age) = (app.clock.now(), age_when_sent(&report));
     let stored = store(&app, &agent, report, received).await;
@@ -58,28 +60,21 @@ fn age_when_sent(report: &Report) -> Option<TimeDelta> {
 }
 
 async fn store(app: &App, agent: &Agent, report: Report, received: Timestamp) -> Result<Receipt> {
-    validate::check(&report)?;
+    report.check()?;
     app.partitions.prepare(&app.pool, received).await?;
-    if let Some(timeline) = routine_timeline(agent, &report, received) {
-        let frames = FrameRow::new(agent.host_id, &timeline, &report.frames)?;
-        if app.batcher.submit(agent.host_id, &report, received, frames).await? {
+    let lane = Lane::of(&report);
+    if let Some(routine) = Routine::of(agent, &report, received)? {
+        let is_stored = if lane == Lane::Bulk {
+            let _turn = app.turnstile.pass(agent.host_id, lane).await?;
+            Box::pin(routine.write_alone(app)).await?
+        } else {
+            app.batcher.submit(routine).await?
+        };
+        if is_stored {
             return Ok(Receipt::default());
         }
     }
-    eventful::store(app, agent.host_id, report, received).await
-}
-
-/// The timeline of a report that changes nothing but liveness and telemetry. Any other has none.
-fn routine_timeline(agent: &Agent, report: &Report, received: Timestamp) -> Option<Timeline> {
-    let booted_at = agent.booted_at?;
-    let timeline = Timeline::new(report.sent, received, [(report.sent.boot, booted_at)].into());
-    let is_routine = agent.settled
-        && (agent.run_id, agent.boot_id) == (Some(report.run.id), Some(report.sent.boot))
-        && timeline.booted_at() == booted_at
-        && report.inventory.is_none()
-        && report.status.is_none()
-        && report.events.is_empty()
-        && !report.stopping
-        && report.frames.iter().all(|frame| frame.at.boot == report.sent.boot);
-    is_routine.then_some(timeline)
+    let _turn = app.turnstile.pass(agent.host_id, lane).await?;
+    // Boxed, since it is large and few reports need it.
+    Box::pin(eventful::store(app, agent, report, received)).await
 }

@@ -27,8 +27,8 @@ impl Timeline {
         let observed = received - sent.boottime.elapsed();
         let stored = boots.entry(sent.boot).or_insert(observed);
         let shift = observed - *stored;
-        let wall_disagrees = (sent.wall - (*stored + sent.boottime.elapsed())).abs() > LATER_BY / 2;
-        if shift < -EARLIER_BY || shift > SURELY_LATER_BY || (shift > LATER_BY && wall_disagrees) {
+        let was_prompt = (sent.wall - received).abs() < LATER_BY / 2;
+        if shift < -EARLIER_BY || shift > SURELY_LATER_BY || (shift > LATER_BY && was_prompt) {
             *stored = observed;
         }
         Self { sent, received, boots }
@@ -99,6 +99,7 @@ mod tests {
     #[test]
     fn a_slow_report_does_not_move_the_boot() {
         assert_eq!(booted_at(0, stamp(1000, 0), 1020), at(0));
+        assert_eq!(booted_at(0, stamp(1000, DAY), 1020), at(0));
     }
 
     #[test]

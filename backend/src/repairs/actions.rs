@@ -1,5 +1,7 @@
 //! Handing actions to agents, and taking their results.
 
+use std::time::{Duration, Instant};
+
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -9,6 +11,7 @@ use gpuward_protocol::agent::limits::ACTION_POLL;
 use gpuward_protocol::agent::{Action, ActionPoll, ActionResult, Command, Observation};
 use gpuward_protocol::{ActionId, BootId, HostId, RepairId};
 use sqlx::types::Json as Jsonb;
+use tokio::sync::Notify;
 use utoipa_axum::routes;
 use uuid::Uuid;
 
@@ -21,12 +24,13 @@ use crate::http::{Query, Routes};
 use crate::signals::Signal;
 use crate::sql::{Conditions, Select};
 use crate::work::Work;
+use crate::worker::Worker;
 
 /// An action that an agent gets later than this is refused: what made it safe may no longer hold.
 const VALID_FOR: TimeDelta = TimeDelta::minutes(5);
 
 pub fn routes(routes: &mut Routes) {
-    routes.add(Access::Agent, routes!(poll_for_action));
+    routes.add(Access::KnownAgent, routes!(poll_for_action));
 }
 
 /// Offers an action outside any repair, unless a repair's own is on offer. Says whether it did.
@@ -100,25 +104,47 @@ async fn poll_for_action(
     Extension(agent): Extension<Agent>,
     Query(poll): Query<ActionPoll>,
 ) -> Result<Response> {
-    // Subscribing first means that an action which comes between the query and the wait is not missed.
-    let mut offers = app.signals.actions_for(agent.host_id);
+    let mut doorbell = app.signals.doorbells.of(agent.host_id);
     let deadline = tokio::time::Instant::now() + ACTION_POLL;
     loop {
-        let action: Option<Jsonb<Action>> = sqlx::query_scalar(
-            "SELECT action FROM actions JOIN liveness USING (host_id)
-             WHERE host_id = $1 AND offered AND run_id = $2 AND id IS DISTINCT FROM $3",
-        )
-        .bind(agent.host_id)
-        .bind(poll.run)
-        .bind(poll.except)
-        .fetch_optional(&app.pool)
-        .await?;
-        if let Some(Jsonb(action)) = action {
+        // Boxed, since thousands of polls wait and few get this far.
+        if doorbell.borrow_and_update().is_news(poll.except)
+            && let Some(action) = Box::pin(on_offer(&app, &agent, &poll)).await?
+        {
             return Ok(Json(action).into_response());
         }
-        let offered = app.stop.run_until_cancelled(tokio::time::timeout_at(deadline, offers.changed())).await;
-        if !matches!(offered, Some(Ok(Ok(())))) {
+        let rung = app.stop.run_until_cancelled(tokio::time::timeout_at(deadline, doorbell.changed())).await;
+        if !matches!(rung, Some(Ok(Ok(())))) {
             return Ok(StatusCode::NO_CONTENT.into_response());
         }
+    }
+}
+
+async fn on_offer(app: &App, agent: &Agent, poll: &ActionPoll) -> Result<Option<Action>> {
+    Agent::authenticate(app, agent.credential_hash.clone()).await?;
+    let action = sqlx::query_scalar::<_, Jsonb<Action>>(
+        "SELECT action FROM actions JOIN liveness USING (host_id)
+         WHERE host_id = $1 AND offered AND run_id = $2 AND id IS DISTINCT FROM $3",
+    );
+    let action = action.bind(agent.host_id).bind(poll.run).bind(poll.except);
+    Ok(action.fetch_optional(&app.pool).await?.map(|action| action.0))
+}
+
+/// The timer behind the signal of a new action: one query on behalf of every poll.
+pub struct Dispatcher;
+
+impl Worker for Dispatcher {
+    const NAME: &str = "offering actions";
+    const PERIOD: Duration = Duration::from_secs(5);
+
+    fn nudge(app: &App) -> Option<&Notify> {
+        Some(&app.signals.gap)
+    }
+
+    async fn pass(&mut self, app: &App) -> Result<()> {
+        let read_at = Instant::now();
+        let offered = sqlx::query_as("SELECT host_id, id FROM actions WHERE offered");
+        app.signals.doorbells.correct(&offered.fetch_all(&app.pool).await?.into_iter().collect(), read_at);
+        Ok(())
     }
 }

@@ -20,7 +20,7 @@ mod stage;
 mod start;
 mod verify;
 
-pub use actions::{offer, record_results};
+pub use actions::{Dispatcher, offer, record_results};
 pub use ladder::{attempts, follow_up, probation};
 pub use pages::of_incident;
 pub use run::{Advance, Run};

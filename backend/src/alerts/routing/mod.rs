@@ -20,6 +20,7 @@ pub use router::Router;
 use self::telling::Standing;
 use crate::error::Result;
 use crate::incidents::storms;
+use crate::signals::Signal;
 use crate::work::Work;
 
 /// The key of that lock.
@@ -61,6 +62,9 @@ async fn may_go_alone(work: &mut Work, id: IncidentId) -> Result<bool> {
     }
     let lock = sqlx::query_scalar("SELECT pg_try_advisory_xact_lock($1)").bind(ROUTING);
     let is_locked: bool = lock.fetch_one(work.db()).await?;
+    if !is_locked {
+        work.signal(Signal::Routing);
+    }
     Ok(is_locked && storms::crowd_around(work, id).await?.is_none())
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use chrono::TimeDelta;
 use gpuward_protocol::IncidentId;
+use tokio::sync::Notify;
 
 use super::decide::{MOST_REMINDERS, REMINDER_SPAN};
 use super::telling::{Standing, tell};
@@ -24,6 +25,10 @@ pub struct Router;
 impl Worker for Router {
     const NAME: &str = "routing alerts";
     const PERIOD: Duration = Duration::from_millis(500);
+
+    fn nudge(app: &App) -> Option<&Notify> {
+        Some(&app.signals.routing)
+    }
 
     async fn pass(&mut self, app: &App) -> Result<()> {
         let settled = settle(app).await;
