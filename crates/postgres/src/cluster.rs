@@ -11,7 +11,7 @@ use crate::error::{Context, Error};
 use crate::home::{self, Home};
 use crate::process::Process;
 use crate::programs::Programs;
-use crate::{Postgres, Settings};
+use crate::{Postgres, Settings, tuning};
 
 /// A complete cluster that no other gpuward is using, and the means to run it.
 #[derive(Debug)]
@@ -87,7 +87,7 @@ pub fn initialise(draft: &Path, account: Account, programs: &Programs) -> Result
             log: initdb.last_words(),
         });
     }
-    Ok(())
+    tuning::apply(draft)
 }
 
 pub fn hand_over(folder: &Path, account: Account) -> Result<(), Error> {

@@ -28,6 +28,7 @@ mod process;
 mod programs;
 mod replacement;
 mod supervisor;
+mod tuning;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};

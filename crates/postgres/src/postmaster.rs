@@ -12,8 +12,6 @@ use crate::{PORT, pid_file};
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// What privacy, durability and the log depend on. These win over `postgresql.conf`.
-///
-/// Memory is left to that file, for an operator to raise: initdb asks for 128 MB of shared buffers.
 const FIXED_SETTINGS: [&str; 11] = [
     "listen_addresses=",
     "unix_socket_permissions=0700",

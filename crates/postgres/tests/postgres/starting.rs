@@ -21,6 +21,7 @@ fn the_server_is_private_and_durable() {
         ("synchronous_commit", "on"),
         ("timezone", "UTC"),
         ("jit", "off"),
+        ("max_wal_size", "4GB"),
     ] {
         assert_eq!(query(&postgres, &format!("SHOW {setting}")), value, "{setting}");
     }
@@ -35,6 +36,17 @@ fn the_server_is_private_and_durable() {
     let postmaster = fixture.postmaster();
     assert!(status(postmaster, "Uid").unwrap().split_whitespace().all(|uid| uid != "0"));
     assert_eq!(getpgid(Some(postmaster)).unwrap(), postmaster, "Ctrl-C must not reach it");
+}
+
+#[test]
+fn an_operator_changes_a_tuned_setting_in_its_one_place() {
+    let fixture = Fixture::new();
+    drop(fixture.start());
+    let file = fixture.cluster().join("postgresql.conf");
+    let settings = fs::read_to_string(&file).unwrap();
+    assert_eq!(settings.matches("\nshared_buffers = ").count(), 1);
+    fs::write(file, settings.replace("shared_buffers = 384MB", "shared_buffers = 20MB")).unwrap();
+    assert_eq!(query(&fixture.start(), "SHOW shared_buffers"), "20MB");
 }
 
 #[test]
