@@ -15,12 +15,15 @@ Usage: ./x COMMAND
   check        Check the formatting, run the linters and check the embedded PTX
   kernels      Format the CUDA kernels and compile them to the embedded PTX
   bench NAME [ARGS]
-               Measure, and fail if a target is missed. The first five take --help:
+               Measure, and fail if a target is missed. The first seven take --help:
+                 agent      On a real GPU: the agent beside its peers, and its effect on a job
                  fleet      100,000 GPUs reporting, beside VictoriaMetrics
                  latency    From a kernel line to an alert, and from a click to its action
                  disk       Bytes for each value, beside VictoriaMetrics
                  queries    Every dashboard query, with 10 million events and 50 browsers
+                 refusals   The server's memory while many hosts send the worst bodies
                  soak       Seeded faults, with every event counted in and out
+                 fuzz [SECONDS [TARGET...]]  The decoders of reports, logs and stored samples
                  dashboard [SECONDS]         The dashboard in Chromium, with 100,000 GPUs
                  trace FILE [HOSTS [SPEED]]  A fault trace, replayed with automation on
   interop [ARGS]
@@ -87,7 +90,17 @@ bench() {
   local benchmark=("$programs/gpuward-bench" "${1:-}")
   case ${1:-} in
     fleet | disk) provide_victoria_metrics ;;
-    latency | queries | soak) ;;
+    latency | queries | refusals | soak) ;;
+    agent)
+      provide_agent_peers
+      benchmark=("$root/tests/hardware/bench/run" "$programs")
+      ;;
+    fuzz)
+      provide_rust
+      provide_jq
+      have c++ || fail "a C++ compiler is needed, for libFuzzer. Install one, then run this again."
+      exec tests/fuzz/run "${@:2}"
+      ;;
     dashboard)
       provide_clients
       provide_browser
