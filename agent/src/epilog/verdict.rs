@@ -87,7 +87,9 @@ impl Job {
             Reach::Unlisted => Some(fault("is on the PCI bus, and the driver does not list it")),
             Reach::NotAsked if !is_hung => Some(Note::Unchecked(about("did not answer in time"))),
             Reach::NotAsked | Reach::Hung => Some(fault("hangs")),
-            Reach::Failing => Some(Note::Unchecked(about("gave an error in place of its readings"))),
+            Reach::Failing | Reach::Unknown => {
+                Some(Note::Unchecked(about("gave an error in place of its readings")))
+            }
         });
         let errors = slot.ecc_uncorrected.filter(|&count| count > 0);
         let action = slot.recovery_action.filter(|&action| action != RecoveryAction::None);

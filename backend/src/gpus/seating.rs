@@ -35,7 +35,7 @@ pub fn reseat(before: &Seating, named: &Seating) -> Seating {
 
 /// The slots that hold a device and have no GPU yet. They wait while NVML may be about to name them.
 pub fn unseated(seating: &Seating, status: &Status) -> BTreeSet<PciAddress> {
-    let may_be_named = matches!(status.driver.state, DriverState::Starting | DriverState::Paused);
+    let may_be_named = status.driver.state.is_unread();
     status
         .slots
         .iter()
@@ -68,7 +68,7 @@ impl Condition {
             Reach::Answering => Self::Free,
             Reach::Lost | Reach::Unlisted => Self::Missing,
             Reach::OtherDriver => Self::Unread,
-            Reach::NotAsked | Reach::Hung | Reach::Failing => unproven,
+            Reach::NotAsked | Reach::Hung | Reach::Failing | Reach::Unknown => unproven,
         }
     }
 }

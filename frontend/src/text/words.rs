@@ -120,6 +120,7 @@ words! {
         NoPermission => "No permission",
         Hung => "Not answering",
         Failed => "Failing",
+        Unknown => "Known only to a newer server",
     }
     Reach {
         Answering => "Answering",
@@ -129,6 +130,7 @@ words! {
         Lost => "Fallen off the bus",
         Hung => "Not answering",
         Failing => "Giving errors in place of readings",
+        Unknown => "In a state known only to a newer server",
     }
     ProbeOutcome {
         Pass => "Passed",

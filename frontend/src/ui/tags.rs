@@ -92,7 +92,7 @@ pub fn driver(host: &Host) -> AnyView {
     let state = host.driver.state;
     match state {
         _ if !host.reporting => tag(Tone::Plain, "Unknown"),
-        DriverState::Ready | DriverState::Starting | DriverState::Paused => tag(Tone::Plain, state.words()),
+        _ if state == DriverState::Ready || state.is_unread() => tag(Tone::Plain, state.words()),
         _ => tag(Tone::Bad, state.words()),
     }
 }

@@ -6,7 +6,7 @@ use gpuward_protocol::api::{EventKind, EventRecord, GpuState};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Answer, Api, JOIN_TOKEN, Site};
+use crate::support::{Answer, Api, JOIN_TOKEN, Site, xid_line};
 
 const RELEASES: [&str; 2] = [include_str!("fixtures/0.1-least.json"), include_str!("fixtures/0.1.json")];
 
@@ -83,4 +83,28 @@ async fn what_a_newer_agent_adds_costs_nothing_else() {
     assert_eq!(site.gpu_states("least").await, [GpuState::Free]);
     let series: Value = site.get("/api/v1/gpus/GPU-least/series?metric=temperature").await.json();
     assert_eq!(series["points"].as_array().unwrap().len(), 1, "{series}");
+}
+
+#[tokio::test]
+async fn a_state_that_only_a_newer_agent_knows_is_neither_healthy_nor_a_fault() {
+    let site = Site::start().await;
+    let mut host = site.host("newer").await;
+    host.log(xid_line(1, 31, "a line that must get through"));
+    let mut said = serde_json::to_value(host.draft()).unwrap();
+    said["inventory"]["cards"][0]["compute_mode"] = json!("timeshare");
+    said["status"]["slots"][0]["reach"] = json!("asleep");
+    let slot = &mut said["status"]["slots"][1];
+    (slot["fabric"], slot["recovery_action"]) = (json!("rerouting"), json!("rinse"));
+    slot["under_load"] = json!({"throttled_by": ["coolant", "power_cap"]});
+    report(&host.as_agent(), &said).await;
+    assert_eq!(site.gpu_states("newer").await, [GpuState::Unknown, GpuState::Free]);
+    assert_eq!(site.only_incident().await.code, Some(31));
+    let shown = async || site.get("/api/v1/hosts/newer").await.body;
+    assert!(shown().await.contains("Only a newer server knows the state of GPUs 0 and 1"));
+
+    let mut said = serde_json::to_value(host.draft()).unwrap();
+    said["status"]["driver"]["state"] = json!("migrating");
+    report(&host.as_agent(), &said).await;
+    assert!(shown().await.contains("in a state that only a newer server knows"));
+    assert_eq!(site.only_incident().await.code, Some(31));
 }

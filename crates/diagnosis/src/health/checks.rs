@@ -1,7 +1,7 @@
 //! What a host's agent cannot see or do.
 
 use gpuward_protocol::RepairKind;
-use gpuward_protocol::agent::{DriverState, ProbeOutcome, Reach};
+use gpuward_protocol::agent::{DriverState, Fabric, ProbeOutcome, Reach};
 
 use super::HostView;
 use super::wording::driver_trouble;
@@ -16,6 +16,7 @@ pub fn limitations(host: &HostView) -> Vec<String> {
         driver(host),
         no_gpu(host),
         other_driver(host),
+        newer_agent(host),
         hidden_processes(host),
         cuda(host),
         repairs(host),
@@ -36,7 +37,7 @@ fn driver(host: &HostView) -> Option<String> {
 }
 
 fn no_gpu(host: &HostView) -> Option<String> {
-    let has_looked = !matches!(host.status.driver.state, DriverState::Starting | DriverState::Paused);
+    let has_looked = !host.status.driver.state.is_unread();
     (has_looked && host.status.slots.is_empty()).then(|| "No NVIDIA GPU was found on this host.".to_owned())
 }
 
@@ -45,6 +46,13 @@ fn other_driver(host: &HostView) -> Option<String> {
     let slots: Vec<_> = owned.map(|slot| slot.pci).collect();
     (!slots.is_empty())
         .then(|| format!("Another driver owns {}, which cannot be monitored.", host.name(&slots)))
+}
+
+fn newer_agent(host: &HostView) -> Option<String> {
+    let slots = host.status.slots.iter();
+    let strange = slots.filter(|slot| slot.reach == Reach::Unknown || slot.fabric == Some(Fabric::Unknown));
+    let slots: Vec<_> = strange.map(|slot| slot.pci).collect();
+    (!slots.is_empty()).then(|| format!("Only a newer server knows the state of {}.", host.name(&slots)))
 }
 
 fn hidden_processes(host: &HostView) -> Option<String> {

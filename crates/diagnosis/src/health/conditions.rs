@@ -20,7 +20,7 @@ pub fn present(host: &HostView, now: Timestamp) -> Vec<Signal> {
             if host.may_sleep() && now < since + LONGEST_SLEEP { Fault::Asleep } else { Fault::Silent };
         return vec![Signal::new(fault, None, host.boot, since).hitting(victims::occupants(host, None))];
     }
-    if matches!(host.status.driver.state, DriverState::Starting | DriverState::Paused) {
+    if host.status.driver.state.is_unread() {
         return Vec::new();
     }
     let signal = |fault, slot, detail: Option<&str>| {
@@ -67,7 +67,8 @@ fn driver_fault(host: &HostView, now: Timestamp) -> Option<Fault> {
         // With no device left, the missing cards are the fault.
         DriverState::NoLibrary | DriverState::NotLoaded => has_device,
         DriverState::VersionMismatch | DriverState::Failed => has_device || once_worked,
-        DriverState::Starting | DriverState::Ready | DriverState::Paused | DriverState::NoPermission => false,
+        DriverState::Ready | DriverState::NoPermission => false,
+        DriverState::Starting | DriverState::Paused | DriverState::Unknown => false,
     };
     let may_be_loading = now < host.grace_ends() && state != DriverState::VersionMismatch;
     is_down.then_some(if may_be_loading {

@@ -79,7 +79,7 @@ pub(super) fn ladder_of(host: &HostView, slots: &[PciAddress], fault: Option<Tim
 fn pci(host: &HostView, slots: &[PciAddress]) -> Check {
     let is_gone = |&pci: &PciAddress| host.status.slot(pci).is_none_or(|slot| slot.reach == Reach::Lost);
     let gone: Vec<_> = slots.iter().copied().filter(is_gone).collect();
-    let is_unread = matches!(host.status.driver.state, DriverState::Starting | DriverState::Paused);
+    let is_unread = host.status.driver.state.is_unread();
     match (slots.len(), gone.len()) {
         (0, _) | (_, 1..) if is_unread => NOT_CHECKED,
         (0, _) => fail("No NVIDIA GPU is on the bus"),
@@ -103,7 +103,7 @@ fn nvml(host: &HostView, slots: &[PciAddress]) -> Check {
     let state = host.status.driver.state;
     let mute: Vec<_> = slots.iter().copied().filter(|&pci| host.answering(pci).is_none()).collect();
     match state {
-        DriverState::Starting | DriverState::Paused | DriverState::NotLoaded => NOT_CHECKED,
+        _ if state.is_unread() || state == DriverState::NotLoaded => NOT_CHECKED,
         DriverState::Ready if slots.is_empty() => NOT_CHECKED,
         DriverState::Ready if mute.is_empty() => (LayerOutcome::Pass, None),
         DriverState::Ready => fail(&format!("No answer from {}", host.name(&mute))),

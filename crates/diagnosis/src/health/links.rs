@@ -43,7 +43,7 @@ fn lacks_manager(host: &HostView) -> Option<bool> {
 
 fn outside_fabric(host: &HostView, pci: PciAddress) -> Option<(Fault, String)> {
     let progress = match host.answering(pci)?.fabric? {
-        Fabric::Ready => return None,
+        Fabric::Ready | Fabric::Unknown => return None,
         Fabric::NotStarted => "its registration has not started",
         Fabric::InProgress => "its registration has not finished",
         Fabric::Failed => "its registration failed",

@@ -37,6 +37,9 @@ pub struct Member {
 }
 
 impl Member {
+    /// All that it takes from a sample.
+    pub const METRICS: [Metric; METRICS.len()] = METRICS;
+
     pub fn new(name: String, model: Option<String>) -> Self {
         Self { name, model, moments: Vec::new() }
     }

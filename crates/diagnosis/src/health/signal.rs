@@ -18,6 +18,7 @@ const DETAIL_CHARS: usize = 240;
 const TITLE_CHARS: usize = 140;
 const PARAGRAPH_CHARS: usize = 700;
 const EVIDENCE_LINES: usize = 4;
+const PORTS: usize = 128;
 
 /// Every sighting of one fault on one slot in one boot. It is stored, so fields are only ever added.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,9 +36,6 @@ pub struct Signal {
     /// The processes that it hit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub affected: Vec<Process>,
-    /// The same in words, in the notes of older servers.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub victims: Option<String>,
     #[serde(default, skip_serializing_if = "Told::is_empty")]
     pub told: Told,
     /// The process that kept a watched job from its GPU, as the agent saw it.
@@ -101,7 +99,6 @@ impl Signal {
             trusted: true,
             detail: None,
             affected: Vec::new(),
-            victims: None,
             told: Told::default(),
             holder: None,
             ports: BTreeSet::new(),
@@ -171,7 +168,7 @@ impl Signal {
         if self.fault.is_condition() || other.first < self.first {
             self.told = other.told;
         }
-        self.ports.extend(other.ports);
+        self.ports.extend(other.ports.into_iter().take(PORTS.saturating_sub(self.ports.len())));
         if goes_on {
             return false;
         }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use gpuward_protocol::agent::DriverState;
 use gpuward_protocol::{FindingKind, Timestamp};
 
 use super::HostView;
@@ -29,8 +28,7 @@ pub fn present(host: &HostView, now: Timestamp) -> Vec<Signal> {
 
 /// Whether the survey would show this concern if it were still there. What it could not read proves nothing.
 pub fn would_show(host: &HostView, signal: &Signal, now: Timestamp) -> bool {
-    let is_fresh = host.silent_since.is_none()
-        && !matches!(host.status.driver.state, DriverState::Starting | DriverState::Paused);
+    let is_fresh = host.silent_since.is_none() && !host.status.driver.state.is_unread();
     let Some(survey) = host.status.survey.as_ref().filter(|_| is_fresh) else { return false };
     let (driver, kind) = (&survey.driver, signal.fault.kind());
     match kind {

@@ -109,7 +109,7 @@ fn survey_says(notes: &Notes, lead: &Signal) -> Option<String> {
 }
 
 fn who_is_hurt(lead: &Signal, affected: &[Process]) -> Option<String> {
-    let names = victims::names(affected).or_else(|| lead.victims.clone())?;
+    let names = victims::names(affected)?;
     let verb = match lead.fault.role() {
         Role::Degraded => "slows",
         Role::Surveyed | Role::Apart => "affects",

@@ -172,6 +172,7 @@ pub fn driver_trouble(state: DriverState) -> &'static str {
         DriverState::NoPermission => " does not let the agent's user read it",
         DriverState::Hung => " has stopped answering",
         DriverState::Failed => " does not start",
+        DriverState::Unknown => " is in a state that only a newer server knows",
     }
 }
 

@@ -40,8 +40,7 @@ impl HostGpus {
         let is = |pci: PciAddress, reach: Reach| slots.contains(&(pci, reach));
         let slots_where =
             |wanted: fn(Reach) -> bool| slots.iter().filter(|(_, reach)| wanted(*reach)).count() as u64;
-        let unasked =
-            matches!(driver.state, DriverState::Starting | DriverState::Paused | DriverState::NoPermission);
+        let unasked = driver.state.is_unread() || driver.state == DriverState::NoPermission;
         let mig =
             cards.iter().filter(|card| card.mig_enabled == Some(true) && is(card.pci, Reach::Answering));
         Self {

@@ -72,7 +72,7 @@ pub(super) fn versions(files: &DriverFiles) -> Option<Concern> {
 pub(super) fn device_files(files: &DriverFiles, status: &Status) -> Option<Concern> {
     let missing = files.missing_device_files.as_ref().filter(|missing| !missing.is_empty())?;
     // NVML makes some of them as it starts, and with no module their absence is only a symptom.
-    if matches!(status.driver.state, DriverState::Starting | DriverState::Paused | DriverState::NotLoaded) {
+    if status.driver.state.is_unread() || status.driver.state == DriverState::NotLoaded {
         return None;
     }
     let words = Words {

@@ -83,5 +83,6 @@ pub struct Load {
     pub pcie_generation: Option<u32>,
     pub pcie_width: Option<u32>,
     /// What held its clocks down for most of the time.
+    #[serde(deserialize_with = "super::newer::known_only")]
     pub throttled_by: Vec<ThrottleReason>,
 }

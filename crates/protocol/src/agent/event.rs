@@ -12,22 +12,8 @@ pub struct Event {
     pub spool: Uuid,
     pub sequence: u64,
     pub at: Stamp,
-    #[serde(deserialize_with = "known_or_lost")]
+    #[serde(deserialize_with = "super::newer::known_or_lost")]
     pub observation: Observation,
-}
-
-/// What only a newer program has a word for is read as the loss of one event, so its report is not refused.
-fn known_or_lost<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Observation, D::Error> {
-    let json = serde_json::Value::deserialize(deserializer)?;
-    Observation::deserialize(&json).or_else(|error| {
-        let complaint = error.to_string();
-        let Some(word) = complaint.strip_prefix("unknown variant `").and_then(|rest| rest.split('`').next())
-        else {
-            return Err(serde::de::Error::custom(complaint));
-        };
-        let reason = format!("only a newer gpuward knows `{word:.64}`. Upgrade the server.");
-        Ok(Observation::Loss(Loss { what: Lost::Events, count: 1, reason }))
-    })
 }
 
 /// What the agent saw. What it means is for the server to say.
@@ -69,6 +55,9 @@ pub struct KernelLine {
     /// Whether NVML announced the same Xid.
     #[serde(default)]
     pub seen_by_nvml: bool,
+    /// In a flood: how many earlier lines of its kind it stands for, which were counted and not sent.
+    #[serde(default)]
+    pub folded: u64,
 }
 
 named_enum! {

@@ -48,6 +48,7 @@ pub struct Card {
     pub max_pcie_width: Option<u32>,
     pub nvlinks: Option<u32>,
     pub nvlink_ends: Option<NvlinkEnds>,
+    #[serde(default, deserialize_with = "super::newer::known_or_null")]
     pub compute_mode: Option<ComputeMode>,
     pub persistence_mode: Option<bool>,
     pub ecc_enabled: Option<bool>,

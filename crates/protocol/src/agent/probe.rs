@@ -54,6 +54,7 @@ pub struct ProbeResult {
     pub pci: Option<PciAddress>,
     pub outcome: ProbeOutcome,
     /// Where it stopped, if it began and did not pass.
+    #[serde(default, deserialize_with = "super::newer::known_or_null")]
     pub stage: Option<ProbeStage>,
     pub error: Option<CudaError>,
     /// Whether every call succeeded and the data came back wrong.

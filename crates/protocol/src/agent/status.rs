@@ -46,6 +46,16 @@ named_enum! {
         NoPermission = "no_permission",
         Hung = "hung",
         Failed = "failed",
+        /// What only a newer agent has a word for.
+        #[serde(other)]
+        Unknown = "unknown",
+    }
+}
+
+impl DriverState {
+    /// Whether the status says nothing of the driver, good or bad.
+    pub const fn is_unread(self) -> bool {
+        matches!(self, Self::Starting | Self::Paused | Self::Unknown)
     }
 }
 
@@ -65,6 +75,9 @@ named_enum! {
         Hung = "hung",
         /// NVML lists it, and gives some other error in place of its readings.
         Failing = "failing",
+        /// What only a newer agent has a word for.
+        #[serde(other)]
+        Unknown = "unknown",
     }
 }
 
@@ -85,6 +98,7 @@ pub struct SlotStatus {
     pub remap_failed: Option<bool>,
     /// Uncorrected memory errors since the last reset.
     pub ecc_uncorrected: Option<u64>,
+    #[serde(default, deserialize_with = "super::newer::known_or_null")]
     pub recovery_action: Option<RecoveryAction>,
     /// Null unless it has been busy for the last 20 s. Links and clocks drop at idle, and mean nothing then.
     pub under_load: Option<UnderLoad>,
@@ -129,6 +143,7 @@ pub struct UnderLoad {
     pub pcie_replays_per_minute: Option<u64>,
     pub nvlink_errors_per_minute: Option<u64>,
     /// What has held its clocks down for most of the time.
+    #[serde(deserialize_with = "super::newer::known_only")]
     pub throttled_by: Vec<ThrottleReason>,
     /// Its median SM clock. Null until it has been busy for some minutes.
     pub sm_clock_mhz: Option<u32>,
@@ -141,6 +156,9 @@ named_enum! {
         InProgress = "in_progress",
         Ready = "ready",
         Failed = "failed",
+        /// What only a newer agent has a word for.
+        #[serde(other)]
+        Unknown = "unknown",
     }
 }
 

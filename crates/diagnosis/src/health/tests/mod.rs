@@ -67,7 +67,13 @@ enum Step {
 }
 
 fn line_from(origin: LineOrigin, text: &str) -> Observation {
-    Observation::Kernel(KernelLine { text: text.into(), origin, sequence: None, seen_by_nvml: false })
+    Observation::Kernel(KernelLine {
+        text: text.into(),
+        origin,
+        sequence: None,
+        seen_by_nvml: false,
+        folded: 0,
+    })
 }
 
 fn line(text: &str) -> Step {

@@ -60,11 +60,11 @@ fn a_crowd_of_victims_is_bounded() {
 }
 
 #[test]
-fn an_older_servers_notes_are_read() {
+fn stored_notes_are_read_without_the_fields_that_have_defaults() {
     let mut world = World::after([xid(1, 48)]);
     let signal = serde_json::json!({
         "fault": { "kind": "xid", "code": 48, "fatal": null }, "slot": "0000:01:00", "boot": world.view().boot,
-        "first": world.now, "last": world.now, "trusted": true, "detail": null, "victims": "solver (pid 7)",
+        "first": world.now, "last": world.now, "trusted": true, "detail": null, "affected": [{"pid": 7, "name": "solver"}],
         "cleared": null, "expected": true,
     });
     let notes = serde_json::json!({ "signals": [signal], "after_resume": false });
