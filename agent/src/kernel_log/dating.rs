@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use chrono::{DateTime, Datelike, TimeDelta, Utc};
+use chrono::{DateTime, Datelike, Utc};
 use gpuward_protocol::{BootId, Boottime, Stamp};
 
 /// Syslog's times are whole seconds.
-const ROUNDING: TimeDelta = TimeDelta::seconds(2);
+const ROUNDING: Duration = Duration::from_secs(2);
 /// An earlier date comes from a clock that had not been set.
 const FIRST_YEAR: i32 = 2001;
 
@@ -34,7 +34,16 @@ pub(super) fn of_file_line(written: Written, since: Option<Stamp>, asleep: Durat
             .or_else(|| since.filter(|since| since.boot != now.boot).map(|since| earlier_boot(since.wall))),
         Written::Wall(wall) => at_wall(wall, now),
     };
-    claimed.filter(|claimed| since.is_none_or(|since| claimed.wall + ROUNDING >= since.wall)).unwrap_or(now)
+    claimed.filter(|&claimed| since.is_none_or(|since| !is_before(claimed, since))).unwrap_or(now)
+}
+
+/// The wall clock may have been set between the two, so it counts only where the boot clock cannot.
+fn is_before(one: Stamp, other: Stamp) -> bool {
+    if one.boot == other.boot {
+        one.boottime + ROUNDING < other.boottime
+    } else {
+        one.wall + ROUNDING < other.wall
+    }
 }
 
 fn at_wall(wall: DateTime<Utc>, now: Stamp) -> Option<Stamp> {

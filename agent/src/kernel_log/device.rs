@@ -9,11 +9,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use gpuward_diagnosis::kernel::is_relevant;
 use nix::fcntl::OFlag;
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::record::Record;
-use super::{Chunk, Cursor, Entry, KernelLog, dating};
+use super::{Chunk, Cursor, Entry, KernelLog, dating, watch};
 use crate::clock::Clock;
 
 /// The kernel's own limit is 8 KiB.
@@ -56,12 +55,6 @@ impl Device {
         }
         Ok(chunk)
     }
-}
-
-#[allow(unsafe_code)]
-fn watch(file: File) -> io::Result<AsyncFd<File>> {
-    // SAFETY: the `AsyncFd` owns the file, whose descriptor stays open and the same until it is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(file, Interest::READABLE) }?)
 }
 
 #[async_trait]

@@ -12,15 +12,17 @@ use gpuward_diagnosis::kernel::{is_relevant, parse};
 use gpuward_protocol::Stamp;
 use gpuward_protocol::agent::{KernelLine, LineOrigin, limits};
 use nix::fcntl::OFlag;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
+use super::bell::Bell;
 use super::dating::{self, Written};
 use super::record::{Record, is_continuation};
 use super::syslog::{Printed, plain_text};
 use super::{Chunk, Cursor, Entry, FilePosition, KernelLog};
 use crate::clock::Clock;
 
-const POLL: Duration = Duration::from_millis(200);
+/// For a rotation, and for writes that ring no bell.
+const POLL: Duration = Duration::from_millis(250);
 /// How long a last line may lack its newline before it is taken as it is.
 const UNFINISHED_PATIENCE: Duration = Duration::from_secs(5);
 /// A logger goes on writing to a renamed file until it is told to open the new one.
@@ -48,6 +50,7 @@ enum Start {
 
 struct Open {
     file: File,
+    bell: Bell,
     inode: u64,
     /// Where the next read begins.
     offset: u64,
@@ -141,9 +144,11 @@ impl Follower {
 impl KernelLog for Follower {
     async fn read(&mut self) -> Result<Chunk, String> {
         loop {
-            match self.poll().map_err(|error| super::unreadable(&self.path, &error))? {
-                Some(chunk) => return Ok(chunk),
-                None => sleep(POLL).await,
+            if let Some(chunk) = self.poll().map_err(|error| super::unreadable(&self.path, &error))? {
+                return Ok(chunk);
+            }
+            if let Some(open) = &self.open {
+                let _ = timeout(POLL, open.bell.rung()).await;
             }
         }
     }
@@ -163,6 +168,7 @@ impl Open {
         }
         Ok(Self {
             file,
+            bell: Bell::on(path),
             inode: metadata.ino(),
             offset: 0,
             recent: Vec::new(),

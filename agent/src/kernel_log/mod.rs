@@ -1,5 +1,6 @@
 //! Follows the kernel log, from the kernel's own device or from a growing file.
 
+mod bell;
 mod dating;
 mod device;
 mod file;
@@ -8,6 +9,8 @@ mod syslog;
 #[cfg(test)]
 mod tests;
 
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
@@ -17,6 +20,8 @@ use gpuward_protocol::agent::{KernelLine, LineOrigin, limits};
 use gpuward_protocol::{BootId, Stamp};
 use nix::sys::stat::makedev;
 use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 use crate::clock::Clock;
 use crate::text::clip;
@@ -81,12 +86,19 @@ pub fn open(path: &Path, cursor: Option<Cursor>, clock: Arc<dyn Clock>) -> Box<d
 }
 
 fn line(text: &str, origin: LineOrigin, sequence: Option<u64>) -> KernelLine {
-    KernelLine { text: clip(text.trim_end(), limits::TEXT_BYTES), origin, sequence, seen_by_nvml: false }
+    let text = clip(text.trim_end(), limits::TEXT_BYTES);
+    KernelLine { text, origin, sequence, seen_by_nvml: false, folded: 0 }
 }
 
-fn unreadable(path: &Path, error: &std::io::Error) -> String {
+#[allow(unsafe_code)]
+fn watch(file: File) -> io::Result<AsyncFd<File>> {
+    // SAFETY: the `AsyncFd` owns the file, whose descriptor stays open and the same until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(file, Interest::READABLE) }?)
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> String {
     let advice = match error.kind() {
-        std::io::ErrorKind::PermissionDenied => " Run the agent as root or with CAP_SYSLOG.",
+        io::ErrorKind::PermissionDenied => " Run the agent as root or with CAP_SYSLOG.",
         _ => "",
     };
     format!("Cannot read {}: {error}.{advice}", path.display())

@@ -135,6 +135,38 @@ async fn new_lines_are_stamped_now_whatever_they_claim() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_line_does_not_wait_for_a_timer() {
+    let mut log = Log::holding("");
+    log.entries().await;
+    let (path, began) = (log.path.clone(), tokio::time::Instant::now());
+    // Time stands still while a blocking task runs, so only the bell can end the read.
+    let (done, read) = std::sync::mpsc::channel::<()>();
+    let writing = async {
+        tokio::task::yield_now().await;
+        fs::write(path, "NVRM: 1\n").unwrap();
+        tokio::task::spawn_blocking(move || read.recv_timeout(Duration::from_secs(30)));
+    };
+    let (chunk, ()) = tokio::join!(biased; log.reader.read(), writing);
+    assert_eq!((chunk.unwrap().entries.len(), began.elapsed()), (1, Duration::ZERO));
+    drop(done);
+}
+
+#[test]
+fn a_wall_clock_that_was_set_back_does_not_discredit_a_lines_own_time() {
+    let stamp = |seconds, wall| Stamp {
+        boot: BootId(uuid::Uuid::max()),
+        boottime: Duration::from_secs(seconds).into(),
+        wall,
+    };
+    let (since, now) = (stamp(100, test_start() + TimeDelta::days(1)), stamp(900, test_start()));
+    let written = dating::Written::Awake(Duration::from_secs(200));
+    assert_eq!(
+        dating::of_file_line(written, Some(since), Duration::ZERO, now).boottime.elapsed().as_secs(),
+        200
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_line_from_just_before_a_reboot_belongs_to_the_earlier_boot() {
     let mut log = Log::holding("");
     log.entries().await;
@@ -238,7 +270,7 @@ async fn the_device_resumes_after_its_cursor_and_counts_what_was_overwritten() {
 
 fn paused<T>(test: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread()
-        .enable_time()
+        .enable_all()
         .start_paused(true)
         .build()
         .unwrap()

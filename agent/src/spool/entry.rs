@@ -17,15 +17,18 @@ pub enum Record {
     Frame(Frame),
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub record: Option<Record>,
+    /// How many records come before this one in its segment, so that damage can be counted by the gap it leaves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub index: Option<u64>,
     /// How far the kernel log has been read. It shares a line with the event that it follows, so that a
     /// crash keeps both or neither.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cursor: Option<Cursor>,
-    /// The offsets of this segment's lines that need not be sent again.
+    /// The indexes of this segment's records that need not be sent again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub settled: Vec<u64>,
 }

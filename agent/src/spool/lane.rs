@@ -9,22 +9,20 @@ use crate::kernel_log::Cursor;
 
 /// Part of each file's name, so that another format can live beside this one.
 const EXTENSION: &str = "v1";
+/// How many records go from memory to the disk in one write.
+const SAVED_AT_ONCE: usize = 64;
 
 /// Where a waiting record's line is.
 #[derive(Debug)]
 enum Place {
-    Disk {
-        segment: u64,
-        offset: u64,
-        length: usize,
-    },
-    /// The disk would not take it.
-    Memory(Vec<u8>),
+    Disk { segment: u64, index: u64, offset: u64, length: usize },
+    Memory,
 }
 
 #[derive(Debug, Default)]
 struct Segment {
     length: u64,
+    records: u64,
     waiting: usize,
 }
 
@@ -38,6 +36,8 @@ pub(super) struct Lane {
     /// By a number that rises with each record.
     waiting: BTreeMap<u64, Place>,
     next_key: u64,
+    /// The lines that the disk would not take, by key.
+    in_memory: BTreeMap<u64, Vec<u8>>,
     bytes_in_memory: u64,
     /// The newest cursor on disk, and the segment that holds it, which must therefore stay.
     cursor: Option<(u64, Cursor)>,
@@ -57,6 +57,7 @@ impl Lane {
             active: 0,
             waiting: BTreeMap::new(),
             next_key: 0,
+            in_memory: BTreeMap::new(),
             bytes_in_memory: 0,
             cursor: None,
         };
@@ -78,31 +79,33 @@ impl Lane {
             self.segments.insert(segment, Segment::default());
             return 1;
         };
-        let mut records = BTreeMap::new();
-        let mut damaged = BTreeSet::new();
-        let mut offset = 0;
+        let mut intact = BTreeMap::new();
+        let mut settled = BTreeSet::new();
+        let (mut offset, mut records) = (0, 0);
         for line in bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n")) {
             if let Some(entry) = Entry::decode(line) {
-                records.extend(entry.record.map(|_| (offset, line.len())));
-                self.cursor = entry.cursor.map(|cursor| (segment, cursor)).or(self.cursor);
-                for settled in entry.settled {
-                    records.remove(&settled);
-                    damaged.remove(&settled);
+                if let Some(index) = entry.index {
+                    intact.insert(index, Place::Disk { segment, index, offset, length: line.len() });
+                    records = index + 1;
                 }
+                self.cursor = entry.cursor.map(|cursor| (segment, cursor)).or(self.cursor);
+                settled.extend(entry.settled);
             } else {
-                damaged.insert(offset);
+                // It counts as one record, unless a later one's index knows better.
+                records += 1;
             }
             offset += line.len() as u64;
         }
         if offset < length {
             best_effort(storage.truncate(&name, offset));
         }
-        self.segments.insert(segment, Segment { length: offset, waiting: records.len() });
-        for (offset, length) in records {
-            self.insert(Place::Disk { segment, offset, length });
-        }
+        let damaged: Vec<_> =
+            (0..records).filter(|index| !intact.contains_key(index) && !settled.contains(index)).collect();
+        intact.retain(|index, _| !settled.contains(index));
+        self.segments.insert(segment, Segment { length: offset, records, waiting: intact.len() });
+        intact.into_values().for_each(|place| self.insert(place));
         let count = damaged.len() as u64;
-        self.mark_settled(storage, segment, damaged.into_iter().collect());
+        self.mark_settled(storage, segment, damaged);
         count
     }
 
@@ -123,58 +126,81 @@ impl Lane {
         self.waiting.keys().copied()
     }
 
-    /// Writes all of the entries or none.
+    /// Writes all of the entries or none. What is in memory goes first, since their cursors pass over it.
     pub fn write(&mut self, storage: &mut dyn Storage, entries: &[Entry], sync: bool) -> io::Result<()> {
+        while !self.in_memory.is_empty() {
+            let oldest = self.in_memory.iter().take(SAVED_AT_ONCE);
+            let (keys, held): (Vec<_>, Vec<_>) =
+                oldest.map(|(&key, line)| (key, Entry::decode(line).unwrap_or_default())).unzip();
+            let places = self.store(storage, &held, sync)?;
+            keys.iter().for_each(|&key| self.free(key));
+            self.waiting.extend(keys.into_iter().zip(places));
+        }
+        self.store(storage, entries, sync)?.into_iter().for_each(|place| self.insert(place));
+        Ok(())
+    }
+
+    /// Gives the place of each record.
+    fn store(&mut self, storage: &mut dyn Storage, entries: &[Entry], sync: bool) -> io::Result<Vec<Place>> {
         if self.segments.get(&self.active).is_some_and(|segment| segment.length >= self.segment_size) {
             self.active += 1;
         }
         let segment = self.active;
-        let lines: Vec<_> = entries.iter().map(Entry::encode).collect();
-        let mut offset = self.append(storage, segment, &lines.concat(), sync)?;
-        for (entry, line) in entries.iter().zip(lines) {
-            if entry.record.is_some() {
-                self.insert(Place::Disk { segment, offset, length: line.len() });
-                self.segments.entry(segment).or_default().waiting += 1;
-            }
-            self.cursor = entry.cursor.map(|cursor| (segment, cursor)).or(self.cursor);
-            offset += line.len() as u64;
+        let mut indexes = self.segments.get(&segment).map_or(0, |segment| segment.records)..;
+        let (mut bytes, mut lines) = (Vec::new(), Vec::new());
+        for entry in entries {
+            let index = entry.record.as_ref().and_then(|_| indexes.next());
+            let line = Entry { index, ..entry.clone() }.encode();
+            lines.extend(index.map(|index| (index, bytes.len() as u64, line.len())));
+            bytes.extend(line);
         }
-        Ok(())
+        let start = self.append(storage, segment, &bytes, sync)?;
+        let totals = self.segments.entry(segment).or_default();
+        (totals.records, totals.waiting) = (indexes.start, totals.waiting + lines.len());
+        self.cursor = entries.iter().rev().find_map(|entry| Some((segment, entry.cursor?))).or(self.cursor);
+        let place = |(index, offset, length)| Place::Disk { segment, index, offset: start + offset, length };
+        Ok(lines.into_iter().map(place).collect())
     }
 
     pub fn keep_in_memory(&mut self, entry: &Entry) {
         let line = entry.encode();
         self.bytes_in_memory += line.len() as u64;
-        self.insert(Place::Memory(line));
+        self.in_memory.insert(self.next_key, line);
+        self.insert(Place::Memory);
+    }
+
+    fn free(&mut self, key: u64) {
+        self.bytes_in_memory -= self.in_memory.remove(&key).map_or(0, |line| line.len() as u64);
     }
 
     /// A record and the length of its line, or `None` if it can no longer be read.
     pub fn read(&self, storage: &dyn Storage, key: u64) -> Option<(Record, usize)> {
         let line = match self.waiting.get(&key)? {
-            Place::Disk { segment, offset, length } => {
+            Place::Disk { segment, offset, length, .. } => {
                 storage.read(&self.name(*segment), *offset, *length).ok()?
             }
-            Place::Memory(line) => line.clone(),
+            Place::Memory => self.in_memory.get(&key)?.clone(),
         };
         Some((Entry::decode(&line)?.record?, line.len()))
     }
 
     /// Forgets these records, and gives the number that were still waiting.
     pub fn settle(&mut self, storage: &mut dyn Storage, keys: impl IntoIterator<Item = u64>) -> u64 {
-        let mut offsets: BTreeMap<u64, Vec<u64>> = BTreeMap::new();
+        let mut indexes: BTreeMap<u64, Vec<u64>> = BTreeMap::new();
         let mut count = 0;
-        for place in keys.into_iter().filter_map(|key| self.waiting.remove(&key)) {
-            count += 1;
-            match place {
-                Place::Disk { segment, offset, .. } => {
+        for key in keys {
+            match self.waiting.remove(&key) {
+                Some(Place::Disk { segment, index, .. }) => {
                     self.segments.entry(segment).or_default().waiting -= 1;
-                    offsets.entry(segment).or_default().push(offset);
+                    indexes.entry(segment).or_default().push(index);
                 }
-                Place::Memory(line) => self.bytes_in_memory -= line.len() as u64,
+                Some(Place::Memory) => self.free(key),
+                None => continue,
             }
+            count += 1;
         }
         self.sweep(storage);
-        for (segment, settled) in offsets {
+        for (segment, settled) in indexes {
             self.mark_settled(storage, segment, settled);
         }
         count
@@ -192,8 +218,7 @@ impl Lane {
 
     /// Gives up the oldest record that is held in memory, if there is one.
     pub fn evict_from_memory(&mut self, storage: &mut dyn Storage) -> u64 {
-        let oldest = self.waiting.iter().find(|(_, place)| matches!(place, Place::Memory(_)));
-        self.settle(storage, oldest.map(|(&key, _)| key))
+        self.settle(storage, self.in_memory.keys().next().copied())
     }
 
     /// If this fails the records are sent again after a restart, and the server knows them.

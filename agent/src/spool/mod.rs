@@ -25,8 +25,11 @@ pub const DEFAULT_LIMIT: u64 = 64 << 20;
 const LARGEST_SEGMENT: u64 = 256 << 10;
 /// For what a full or failing disk will not take.
 const MEMORY_LIMIT: u64 = 4 << 20;
-/// Under the 1 MiB that reverse proxies commonly allow.
-const BATCH_BYTES: usize = 768 << 10;
+/// With the host's state it makes a report so small that a busy server still takes it.
+const NEWEST_BYTES: usize = 80 << 10;
+const NEWEST_FRAMES: usize = 3;
+/// A new event waits for as long as this is on its way.
+const OLDEST_BYTES: usize = 256 << 10;
 const REJECTED_FILE: &str = "rejected.jsonl";
 const REJECTED_LIMIT: u64 = 1 << 20;
 
@@ -73,7 +76,12 @@ impl Spool {
     }
 
     pub fn is_empty(&self) -> bool {
-        !self.has_events() && self.frames.keys().len() == 0
+        self.len() == 0
+    }
+
+    /// How many records are waiting.
+    pub fn len(&self) -> usize {
+        self.events.keys().len() + self.frames.keys().len()
     }
 
     pub fn has_events(&self) -> bool {
@@ -148,31 +156,40 @@ impl Spool {
         lane.evict_oldest(storage).map(|count| self.lose(kind, reason, count)).is_some()
     }
 
-    /// One report's worth, in the order of writing. The newest records go ahead of a backlog, and the
-    /// oldest fill the rest, so that neither waits for the other.
-    pub fn batch(&mut self) -> Vec<(RecordId, Record)> {
-        let (newest_events, oldest_events) = ends(&self.events, Kind::Event, limits::EVENTS_PER_REPORT);
-        let (newest_frames, oldest_frames) = ends(&self.frames, Kind::Frame, limits::FRAMES_PER_REPORT);
-        let mut batch = Vec::new();
-        let mut bytes = 0;
-        // Each part may fill the batch up to so many eighths, which leaves room for those after it.
-        for (ids, eighths) in [(newest_events, 2), (newest_frames, 3), (oldest_events, 7), (oldest_frames, 8)]
-        {
-            for id @ RecordId(kind, key) in ids {
-                if bytes >= BATCH_BYTES / 8 * eighths {
-                    break;
-                }
-                let (lane, storage) = self.lane(kind);
-                if let Some((record, length)) = lane.read(storage, key) {
-                    bytes += length;
-                    batch.push((id, record));
-                } else {
-                    let count = lane.settle(storage, [key]);
-                    self.lose(kind, DAMAGED, count);
-                }
+    /// A small report's worth of the newest records, in the order of writing.
+    pub fn newest(&mut self) -> Vec<(RecordId, Record)> {
+        let frames = self.frames.keys().rev().take(NEWEST_FRAMES).map(|key| RecordId(Kind::Frame, key));
+        let events = self.events.keys().rev().take(limits::EVENTS_PER_REPORT);
+        let events: Vec<_> = events.map(|key| RecordId(Kind::Event, key)).collect();
+        let mut batch = self.read(frames.collect(), NEWEST_BYTES / 4);
+        batch.extend(self.read(events, NEWEST_BYTES));
+        batch.reverse();
+        batch
+    }
+
+    /// A report's worth of the backlog, in the order of writing. Events go before any samples.
+    pub fn oldest(&mut self) -> Vec<(RecordId, Record)> {
+        let events = self.events.keys().take(limits::EVENTS_PER_REPORT).map(|key| RecordId(Kind::Event, key));
+        let frames = self.frames.keys().take(limits::FRAMES_PER_REPORT).map(|key| RecordId(Kind::Frame, key));
+        self.read(events.chain(frames).collect(), OLDEST_BYTES)
+    }
+
+    /// Stops with the record that reaches `most_bytes`.
+    fn read(&mut self, ids: Vec<RecordId>, most_bytes: usize) -> Vec<(RecordId, Record)> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        for id @ RecordId(kind, key) in ids {
+            if bytes >= most_bytes {
+                break;
+            }
+            let (lane, storage) = self.lane(kind);
+            if let Some((record, length)) = lane.read(storage, key) {
+                bytes += length;
+                batch.push((id, record));
+            } else {
+                let count = lane.settle(storage, [key]);
+                self.lose(kind, DAMAGED, count);
             }
         }
-        batch.sort_by_key(|(id, _)| *id);
         batch
     }
 
@@ -214,12 +231,4 @@ impl Spool {
         let lane = if kind == Kind::Event { &mut self.events } else { &mut self.frames };
         (lane, self.storage.as_mut())
     }
-}
-
-/// Up to `limit` of a lane's records: a few from its newest end and the rest from its oldest.
-fn ends(lane: &Lane, kind: Kind, limit: usize) -> (Vec<RecordId>, Vec<RecordId>) {
-    let mut ids = lane.keys().map(|key| RecordId(kind, key));
-    let newest: Vec<_> = ids.by_ref().rev().take(limit / 10).collect();
-    let oldest = ids.take(limit - newest.len()).collect();
-    (newest, oldest)
 }

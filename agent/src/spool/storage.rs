@@ -44,7 +44,9 @@ impl Storage for StateDir {
         file.write_all(bytes)?;
         if sync {
             self.sync_file(&file)?;
-            self.sync_names()?;
+            if offset == 0 {
+                self.sync_names()?;
+            }
         }
         Ok(offset)
     }

@@ -89,7 +89,11 @@ fn push_frame(spool: &mut Spool, number: u64) {
 
 /// Takes and acknowledges one batch, and gives the numbers of its events and of its frames.
 fn deliver(spool: &mut Spool) -> (Vec<u64>, Vec<u64>) {
-    let (ids, records): (Vec<_>, Vec<_>) = spool.batch().into_iter().unzip();
+    deliver_end(spool, Spool::oldest)
+}
+
+fn deliver_end(spool: &mut Spool, end: fn(&mut Spool) -> Vec<(RecordId, Record)>) -> (Vec<u64>, Vec<u64>) {
+    let (ids, records): (Vec<_>, Vec<_>) = end(spool).into_iter().unzip();
     spool.acknowledge(&ids);
     let (mut events, mut frames) = (Vec::new(), Vec::new());
     for record in records {
@@ -153,18 +157,16 @@ fn samples_go_before_events_and_each_loss_is_counted() {
 }
 
 #[test]
-fn the_newest_go_with_the_oldest() {
+fn the_newest_are_few_and_the_backlog_begins_with_the_oldest() {
     let mut spool = Disk::default().open(DEFAULT_LIMIT);
     for number in 0..1500 {
         push_event(&mut spool, number);
         push_frame(&mut spool, number);
     }
-    let (events, frames) = deliver(&mut spool);
-    assert_eq!((events.len(), frames.len()), (limits::EVENTS_PER_REPORT, limits::FRAMES_PER_REPORT));
-    for numbers in [events, frames] {
-        assert!(numbers.is_sorted());
-        assert_eq!((numbers.first(), numbers.last()), (Some(&0), Some(&1499)));
-    }
+    let (events, frames) = deliver_end(&mut spool, Spool::newest);
+    assert!((100..limits::EVENTS_PER_REPORT as u64).contains(&(1500 - events[0])));
+    assert_eq!((&events, frames), (&Vec::from_iter(events[0]..1500), vec![1497, 1498, 1499]));
+    assert_eq!(drain(&mut spool), (Vec::from_iter(0..events[0]), Vec::from_iter(0..1497)));
 }
 
 #[test]
@@ -184,11 +186,38 @@ fn a_full_disk_gives_up_samples_for_events_and_then_uses_memory() {
 }
 
 #[test]
+fn what_was_held_in_memory_reaches_the_disk_before_a_cursor_passes_it() {
+    let disk = Disk::default();
+    let mut spool = disk.open(DEFAULT_LIMIT);
+    disk.platter().capacity = Some(0);
+    (0..150).for_each(|number| push_event(&mut spool, number));
+    let on_its_way = spool.oldest()[0].0;
+    disk.platter().capacity = None;
+    spool.move_cursor(cursor(150));
+    spool.acknowledge(&[on_its_way]);
+    assert_eq!(spool.events.bytes_in_memory(), 0);
+    assert_eq!(drain(&mut disk.open(DEFAULT_LIMIT)).0, Vec::from_iter(1..150));
+}
+
+#[test]
+fn a_wiped_block_is_counted_record_by_record() {
+    for block in [0..4096, 4096..8192] {
+        let disk = Disk::default();
+        let mut spool = disk.open(DEFAULT_LIMIT);
+        (0..100).for_each(|number| push_event(&mut spool, number));
+        disk.platter().files.values_mut().next().unwrap()[block].fill(0);
+        let mut spool = disk.open(DEFAULT_LIMIT);
+        let (reported, arrived) = (lost(&mut spool).0, drain(&mut spool).0.len());
+        assert!(reported > 10 && reported + arrived == 100, "{reported} and {arrived}");
+    }
+}
+
+#[test]
 fn a_rejected_record_is_kept_aside() {
     let disk = Disk::default();
     let mut spool = disk.open(SMALL);
     push_event(&mut spool, 7);
-    let (id, record) = spool.batch().remove(0);
+    let (id, record) = spool.oldest().remove(0);
     spool.reject(id, &record, "too odd");
     assert!(spool.is_empty());
     assert_eq!(lost(&mut spool), (1, 0));

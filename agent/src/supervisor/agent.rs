@@ -38,6 +38,7 @@ pub(super) struct Agent {
     pub accepted: watch::Sender<Option<String>>,
     pub report_due: Notify,
     pub survey_due: Notify,
+    pub history_due: Notify,
     /// Held by whoever is taking a survey.
     pub survey_turn: tokio::sync::Mutex<()>,
     /// Fires when the first report need wait for the sampler no longer.
@@ -60,6 +61,7 @@ impl Agent {
             accepted: watch::Sender::new(None),
             report_due: Notify::new(),
             survey_due: Notify::new(),
+            history_due: Notify::new(),
             survey_turn: tokio::sync::Mutex::default(),
             ready_to_report: CancellationToken::new(),
             view: watch::Sender::new(View::new(system.pci_devices())),
@@ -203,10 +205,10 @@ impl Agent {
         schedule.suspect(pci);
     }
 
-    /// Spools the recent samples, unless a fault has just done so.
+    /// Has the recent samples spooled, unless a fault has just done so.
     pub fn keep_history(&self) {
         if self.history().may_replay() {
-            self.spool_history();
+            self.history_due.notify_one();
         }
     }
 

@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use crate::uplink::Failure;
+
+/// A proxy's mistake must not silence a host for longer.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(5 * 60);
+
 #[derive(Debug, Clone)]
 pub(super) struct Backoff {
     shortest: Duration,
@@ -18,6 +23,12 @@ impl Backoff {
         let delay = jitter(self.current);
         self.current = (self.current * 2).min(self.longest);
         delay
+    }
+
+    /// The next delay or, if that is longer, once to twice the time that the failure's answer asked for.
+    pub fn delay_after(&mut self, failure: &Failure) -> Duration {
+        let asked = failure.retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER);
+        self.next_delay().max(jitter(2 * asked))
     }
 
     pub fn reset(&mut self) {

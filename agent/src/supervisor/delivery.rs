@@ -6,12 +6,10 @@ use gpuward_protocol::agent::{Inventory, Report, Status};
 use tokio::time::Instant;
 
 use super::agent::Agent;
+use super::restating;
 use crate::spool::{Record, RecordId};
 use crate::uplink::Failure;
 
-/// A smaller change in a process's memory waits for [`MEMORY_REFRESH`].
-const MEMORY_STEP_MIB: u64 = 256;
-const MEMORY_REFRESH: Duration = Duration::from_secs(60);
 /// How long before an inventory or a status that was refused is offered again unchanged.
 const REFUSAL_MEMORY: Duration = Duration::from_secs(60);
 
@@ -57,10 +55,21 @@ impl<'a> Courier<'a> {
         self.status.take_if(|status| !status.refused);
     }
 
+    /// Sends the host's state, where it has changed, and the newest records.
+    pub async fn deliver_news(&mut self, credential: &str) -> Result<(), Failure> {
+        self.deliver(credential, &self.news()).await
+    }
+
+    /// Sends some of the oldest records.
+    pub async fn deliver_backlog(&mut self, credential: &str) -> Result<(), Failure> {
+        let records = self.agent.spool().oldest();
+        let parts: Vec<_> = records.into_iter().map(|(id, record)| Part::Record(id, record)).collect();
+        self.deliver(credential, &parts).await
+    }
+
     /// Sends one report. If its content is refused, halves it until the part at fault is found.
-    pub async fn deliver(&mut self, credential: &str) -> Result<(), Failure> {
-        let parts = self.gather();
-        let mut pending = vec![parts.as_slice()];
+    async fn deliver(&mut self, credential: &str, parts: &[Part]) -> Result<(), Failure> {
+        let mut pending = vec![parts];
         while let Some(some) = pending.pop() {
             let refusal = match self.send(credential, some, false).await {
                 Err(failure) if failure.blames_content() && !some.is_empty() => failure,
@@ -89,21 +98,23 @@ impl<'a> Courier<'a> {
 
     /// Whatever is not acknowledged stays in the spool for the next run.
     pub async fn farewell(&mut self, credential: &str) {
-        let parts = self.gather();
+        let parts = self.news();
         if self.send(credential, &parts, true).await.is_err_and(|failure| failure.blames_content()) {
             let _ = self.send(credential, &[], true).await;
         }
     }
 
-    fn gather(&self) -> Vec<Part> {
-        let records = self.agent.spool().batch();
+    fn news(&self) -> Vec<Part> {
+        let records = self.agent.spool().newest();
         let inventory = self.agent.inventory();
         let status = self.agent.view().status();
         let mut parts = Vec::new();
         if self.inventory.as_ref().is_none_or(|last| last.value != inventory || last.is_worth_retrying()) {
             parts.push(Part::Inventory(inventory));
         }
-        if self.status.as_ref().is_none_or(|last| has_changed(last, &status) || last.is_worth_retrying()) {
+        let has_changed =
+            |last: &Answered<Status>| restating::is_due(&last.value, last.at.elapsed(), &status);
+        if self.status.as_ref().is_none_or(|last| has_changed(last) || last.is_worth_retrying()) {
             parts.push(Part::Status(status));
         }
         parts.extend(records.into_iter().map(|(id, record)| Part::Record(id, record)));
@@ -175,20 +186,4 @@ impl<'a> Courier<'a> {
             }
         }
     }
-}
-
-/// Memory in use changes all the time, and each new status is a write on the server.
-fn has_changed(last: &Answered<Status>, status: &Status) -> bool {
-    if last.at.elapsed() >= MEMORY_REFRESH {
-        return last.value != *status;
-    }
-    let mut smoothed = status.clone();
-    let processes = smoothed.slots.iter_mut().flat_map(|slot| slot.processes.iter_mut().flatten());
-    let earlier = last.value.slots.iter().flat_map(|slot| slot.processes.iter().flatten());
-    for (process, earlier) in processes.zip(earlier) {
-        if process.memory_mib.zip(earlier.memory_mib).is_some_and(|(a, b)| a.abs_diff(b) < MEMORY_STEP_MIB) {
-            process.memory_mib = earlier.memory_mib;
-        }
-    }
-    smoothed != last.value
 }

@@ -1,4 +1,4 @@
-//! Limits a storm of kernel lines, without hiding a new fault behind it.
+//! Folds a storm of kernel lines into a few that carry a count, without hiding a new fault behind it.
 
 use std::collections::HashMap;
 use std::mem::Discriminant;
@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use gpuward_diagnosis::kernel::KernelFact;
 use gpuward_protocol::PciAddress;
+use gpuward_protocol::agent::LineOrigin;
 use tokio::time::Instant;
+
+use crate::kernel_log::Entry;
 
 const BURST: f64 = 10_000.0;
 const PER_SECOND: f64 = 20.0;
-/// In a flood, each kind of fault still gets a line through this often.
+/// In a flood, a line still goes at once if none of its kind has for this long.
 const KIND_GAP: Duration = Duration::from_secs(60);
 const KINDS: usize = 1024;
 
@@ -31,18 +34,32 @@ impl From<&KernelFact> for Kind {
     }
 }
 
-/// A token bucket.
+/// A token bucket. Lines leave it in the order of the log, and none before an earlier one is counted, so the
+/// cursor of a stored line never passes a line that a crash would lose.
 #[derive(Debug)]
 pub(super) struct Gate {
     tokens: f64,
     filled: Instant,
     last_admitted: HashMap<Kind, Instant>,
-    turned_away: u64,
+    /// The latest line of each kind, with its place among all the lines that were folded.
+    folds: HashMap<(LineOrigin, Option<Kind>), (u64, Entry)>,
+    lines_folded: u64,
 }
 
 impl Gate {
     pub fn new() -> Self {
-        Self { tokens: BURST, filled: Instant::now(), last_admitted: HashMap::new(), turned_away: 0 }
+        let (last_admitted, folds) = Default::default();
+        Self { tokens: BURST, filled: Instant::now(), last_admitted, folds, lines_folded: 0 }
+    }
+
+    /// Adds to `admitted` whatever is to be sent now.
+    pub fn pass(&mut self, kind: Option<Kind>, entry: Entry, admitted: &mut Vec<Entry>) {
+        if self.admit(kind) {
+            admitted.extend(self.take_folds());
+            admitted.push(entry);
+        } else {
+            self.fold(kind, entry);
+        }
     }
 
     pub fn admit(&mut self, kind: Option<Kind>) -> bool {
@@ -52,11 +69,9 @@ impl Gate {
         if kind.is_some_and(|kind| self.is_first_lately(kind, now)) {
             return true;
         }
-        let admitted = self.tokens >= 1.0;
+        let admitted = self.tokens >= 1.0 && !self.is_folding();
         if admitted {
             self.tokens -= 1.0;
-        } else {
-            self.turned_away += 1;
         }
         admitted
     }
@@ -69,11 +84,22 @@ impl Gate {
         self.last_admitted.len() < KINDS && self.last_admitted.insert(kind, now).is_none()
     }
 
-    pub fn has_turned_away(&self) -> bool {
-        self.turned_away > 0
+    fn fold(&mut self, kind: Option<Kind>, mut entry: Entry) {
+        let key = (entry.line.origin, kind.filter(|kind| self.last_admitted.contains_key(kind)));
+        if let Some((_, earlier)) = self.folds.get(&key) {
+            entry.line.folded = earlier.line.folded + 1;
+        }
+        self.lines_folded += 1;
+        self.folds.insert(key, (self.lines_folded, entry));
     }
 
-    pub fn take_turned_away(&mut self) -> u64 {
-        std::mem::take(&mut self.turned_away)
+    pub fn is_folding(&self) -> bool {
+        !self.folds.is_empty()
+    }
+
+    pub fn take_folds(&mut self) -> impl Iterator<Item = Entry> + use<> {
+        let mut folds: Vec<_> = self.folds.drain().map(|(_, fold)| fold).collect();
+        folds.sort_by_key(|&(place, _)| place);
+        folds.into_iter().map(|(_, entry)| entry)
     }
 }

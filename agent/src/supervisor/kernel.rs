@@ -15,13 +15,13 @@ use super::flood::{Gate, Kind};
 use crate::kernel_log::{Chunk, Cursor, Entry, KernelLog};
 use crate::text::clip;
 
-/// How long a kernel line waits for NVML to announce the same Xid.
+/// How long a line that proves nothing by itself waits for NVML to announce the same Xid.
 const WAIT_FOR_NVML: Duration = Duration::from_millis(100);
 /// How long NVML's announcement waits for the kernel line, which says much more.
 const WAIT_FOR_LINE: Duration = Duration::from_secs(2);
 /// For this long after a line, NVML's announcement of its Xid is an echo.
 const ECHO: Duration = Duration::from_secs(5);
-/// How often a flood's loss, and a cursor that has passed only other lines, are stored.
+/// How often a flood's counts, and a cursor that has passed only other lines, are stored.
 const TALLY: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_millis(500);
 const RECENT_LINES: usize = 48;
@@ -41,6 +41,8 @@ pub(super) struct Watcher<'a> {
     /// The chunk in hand, whose lines are waiting for NVML.
     waiting: Option<Chunk>,
     gate: Gate,
+    /// NVML's announcements that the gate has turned away since the last tally.
+    unsent: u64,
     unsaved_cursor: Option<Cursor>,
     tally_at: Instant,
 }
@@ -57,6 +59,7 @@ impl<'a> Watcher<'a> {
             logged: BTreeMap::new(),
             waiting: None,
             gate: Gate::new(),
+            unsent: 0,
             unsaved_cursor: None,
             tally_at: Instant::now(),
         }
@@ -65,7 +68,7 @@ impl<'a> Watcher<'a> {
     pub async fn run(&mut self) -> Infallible {
         loop {
             let unmatched_at = self.announced.front().map(|&(_, _, heard)| heard + WAIT_FOR_LINE);
-            let has_tally = self.unsaved_cursor.is_some() || self.gate.has_turned_away();
+            let has_tally = self.unsaved_cursor.is_some() || self.gate.is_folding() || self.unsent > 0;
             let (log, retry_at) = (&mut self.log, self.retry_at);
             let reading = async move {
                 if let Some(at) = retry_at {
@@ -108,6 +111,8 @@ impl<'a> Watcher<'a> {
         if self.gate.admit(Some(Kind::Numbered(pci, code))) {
             self.agent.send(self.agent.event(at, Observation::NvmlXid { pci, code }));
             self.agent.notice_fault(Some(pci));
+        } else {
+            self.unsent += 1;
         }
     }
 
@@ -120,8 +125,8 @@ impl<'a> Watcher<'a> {
             self.agent.report_due.notify_one();
         }
         let Ok(chunk) = read else { return };
-        let first_xid =
-            chunk.entries.iter().find_map(|entry| xid_of(entry, parse(&entry.line.text).as_ref()));
+        let mut unproven = chunk.entries.iter().filter(|entry| entry.line.origin != LineOrigin::Kernel);
+        let first_xid = unproven.find_map(|entry| xid_of(entry, parse(&entry.line.text).as_ref()));
         self.waiting = Some(chunk);
         if let Some(xid) = first_xid {
             self.wait_for_nvml(xid).await;
@@ -150,9 +155,8 @@ impl<'a> Watcher<'a> {
     fn store_waiting(&mut self) {
         let Some(chunk) = self.waiting.take() else { return };
         let agent = self.agent;
-        self.lose(chunk.missed, "the kernel overwrote them before they were read");
-        let mut events = Vec::new();
-        let mut facts = Vec::new();
+        self.lose(Lost::KernelLines, chunk.missed, "the kernel overwrote them before they were read");
+        let mut admitted = Vec::new();
         let (boot, mut last_xids) = (agent.clock.now().boot, Vec::new());
         for mut entry in chunk.entries {
             let fact = parse(&entry.line.text);
@@ -163,37 +167,40 @@ impl<'a> Watcher<'a> {
                 self.logged.insert(xid, Instant::now());
                 last_xids.extend(Some(xid).filter(|_| entry.at.boot == boot));
             }
-            if self.gate.admit(fact.as_ref().map(Kind::from)) {
-                remember(agent, &entry);
-                events.push((agent.event(entry.at, Observation::Kernel(entry.line)), Some(entry.cursor)));
-                facts.extend(fact);
-            }
+            self.gate.pass(fact.as_ref().map(Kind::from), entry, &mut admitted);
         }
         if !last_xids.is_empty() {
             agent.update(|view| last_xids.into_iter().for_each(|(pci, code)| view.set_last_xid(pci, code)));
         }
-        let stored = events.last().and_then(|(_, cursor)| *cursor);
-        self.unsaved_cursor = chunk.cursor.or(self.unsaved_cursor).filter(|&cursor| Some(cursor) != stored);
-        if !events.is_empty() {
-            agent.spool().push_events(events);
-            agent.report_due.notify_one();
-        }
+        self.unsaved_cursor = chunk.cursor.or(self.unsaved_cursor);
+        self.store(admitted);
+    }
+
+    fn store(&mut self, entries: Vec<Entry>) {
+        let (agent, Some(last)) = (self.agent, entries.last()) else { return };
+        self.unsaved_cursor.take_if(|cursor| *cursor == last.cursor);
+        entries.iter().for_each(|entry| remember(agent, entry));
+        let facts: Vec<_> = entries.iter().filter_map(|entry| parse(&entry.line.text)).collect();
+        let event =
+            |entry: Entry| (agent.event(entry.at, Observation::Kernel(entry.line)), Some(entry.cursor));
+        agent.spool().push_events(entries.into_iter().map(event));
+        agent.report_due.notify_one();
         facts.iter().for_each(|fact| react(agent, fact));
     }
 
     fn tally(&mut self) {
-        let turned_away = self.gate.take_turned_away();
-        self.lose(turned_away, "they came in a flood; the first of each kind was kept");
+        let (folds, unsent) = (self.gate.take_folds().collect(), std::mem::take(&mut self.unsent));
+        self.store(folds);
+        self.lose(Lost::Events, unsent, "NVML announced them in a flood; the first of each Xid was kept");
         if let Some(cursor) = self.unsaved_cursor.take() {
             self.agent.spool().move_cursor(cursor);
         }
         self.tally_at = Instant::now() + TALLY;
     }
 
-    fn lose(&self, count: u64, reason: &str) {
+    fn lose(&self, what: Lost, count: u64, reason: &str) {
         if count > 0 {
-            let loss = Loss { what: Lost::KernelLines, count, reason: reason.to_owned() };
-            self.agent.emit(Observation::Loss(loss));
+            self.agent.emit(Observation::Loss(Loss { what, count, reason: reason.to_owned() }));
         }
     }
 }

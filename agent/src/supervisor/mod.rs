@@ -26,6 +26,7 @@ mod load;
 mod mps;
 mod probing;
 mod reporting;
+mod restating;
 mod sampling;
 mod schedule;
 mod surveying;
@@ -64,6 +65,8 @@ const FIRST_ANSWER: Duration = Duration::from_secs(2);
 /// How long a stop waits for a repair that is under way, and then for the last report.
 const REPAIR_GRACE: Duration = Duration::from_secs(60);
 const FAREWELL: Duration = Duration::from_secs(3);
+/// A fault has this long to reach the server before hundreds of samples are written behind it.
+const HEAD_START: Duration = Duration::from_millis(250);
 const QUEUED_XIDS: usize = 256;
 
 #[derive(Clone)]
@@ -133,6 +136,7 @@ impl Supervisor {
             never = sampling::run(agent, &xid_sender) => match never {},
             never = probing::run(agent) => match never {},
             never = beat(agent) => match never {},
+            never = spool_histories(agent) => match never {},
             refusal = reporter.run() => return Err(refusal),
         }
         kernel.finish();
@@ -208,6 +212,15 @@ impl Supervisor {
     pub async fn settled(&self) {
         self.agent.credential().await;
         self.agent.observe(|view| self.agent.schedule().is_under_way(view)).await;
+    }
+}
+
+/// Keeps the minutes before each fault, once the fault itself is on its way.
+async fn spool_histories(agent: &Agent) -> std::convert::Infallible {
+    loop {
+        agent.history_due.notified().await;
+        tokio::time::sleep(HEAD_START).await;
+        agent.spool_history();
     }
 }
 

@@ -1,4 +1,7 @@
 //! Enrols, keeps reporting, and decides what each refusal calls for.
+//!
+//! News and the backlog go in separate reports, each at its own pace. A server that a whole fleet returns
+//! to can then turn backlogs away, and still hear what is happening now.
 
 use std::time::Duration;
 
@@ -6,7 +9,7 @@ use anyhow::anyhow;
 use futures_util::FutureExt;
 use gpuward_protocol::agent::Enrolment;
 use gpuward_protocol::api::ProblemCode;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::agent::Agent;
 use super::backoff::{Backoff, jitter};
@@ -16,6 +19,10 @@ use crate::uplink::Failure;
 
 /// Short enough that a restarted server hears from every agent within about 15 s.
 const RETRY: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(8));
+const BACKLOG_RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+/// After an outage a backlog sets out at a random moment, within this time for each of its records.
+const SPREAD_PER_RECORD: Duration = Duration::from_millis(20);
+const WIDEST_SPREAD: Duration = Duration::from_secs(60);
 const WHILE_CLAIMED: Duration = Duration::from_secs(4);
 /// For what only a person can put right.
 const RARELY: Duration = Duration::from_secs(5 * 60);
@@ -27,6 +34,8 @@ pub(super) struct Reporter<'a> {
     must_enrol: bool,
     courier: Courier<'a>,
     retry: Backoff,
+    backlog_retry: Backoff,
+    backlog_at: Instant,
     /// What has been logged since the last success, so that a long outage is logged once.
     complaints: Vec<String>,
 }
@@ -40,6 +49,8 @@ impl<'a> Reporter<'a> {
             must_enrol,
             courier: Courier::new(agent),
             retry: RETRY,
+            backlog_retry: BACKLOG_RETRY,
+            backlog_at: Instant::now(),
             complaints: Vec::new(),
         }
     }
@@ -48,9 +59,7 @@ impl<'a> Reporter<'a> {
     pub async fn run(&mut self) -> anyhow::Error {
         loop {
             let Err(failure) = self.exchange().await else {
-                if self.agent.spool().is_empty() {
-                    self.agent.report_due.notified().await;
-                }
+                self.catch_up_until_news().await;
                 continue;
             };
             self.agent.accepted.send_replace(None);
@@ -78,15 +87,52 @@ impl<'a> Reporter<'a> {
         self.agent.ready_to_report.cancelled().await;
         // This report answers every call for one so far.
         self.agent.report_due.notified().now_or_never();
-        self.courier.deliver(&self.identity.credential).await?;
+        self.courier.deliver_news(&self.identity.credential).await?;
         if self.agent.accepted.borrow().is_none() {
             tracing::info!("the server is accepting reports from {}", self.agent.settings.name);
         }
-        self.agent.accepted.send_replace(Some(self.identity.credential.clone()));
+        if !self.complaints.is_empty() {
+            let spread = SPREAD_PER_RECORD.mul_f64(self.agent.spool().len() as f64).min(WIDEST_SPREAD);
+            self.backlog_at = Instant::now() + spread.mul_f64(rand::random());
+        }
         self.retry.reset();
         self.complaints.clear();
-        self.agent.report_losses();
+        self.note_delivery();
         Ok(())
+    }
+
+    /// Any part of the backlog that is due goes before the next news, so that neither starves the other.
+    async fn catch_up_until_news(&mut self) {
+        loop {
+            if self.backlog_at <= Instant::now() && !self.agent.spool().is_empty() {
+                self.send_backlog().await;
+            }
+            let has_backlog = !self.agent.spool().is_empty();
+            tokio::select! {
+                biased;
+                () = self.agent.report_due.notified() => return,
+                () = sleep_until(self.backlog_at), if has_backlog => {}
+            }
+        }
+    }
+
+    /// Its failure puts off only the backlog. If the cause is wider, the next news meets it too.
+    async fn send_backlog(&mut self) {
+        match self.courier.deliver_backlog(&self.identity.credential).await {
+            Ok(()) => {
+                self.backlog_retry.reset();
+                self.note_delivery();
+            }
+            Err(failure) => {
+                tracing::debug!("putting off the backlog: {failure}");
+                self.backlog_at = Instant::now() + self.backlog_retry.delay_after(&failure);
+            }
+        }
+    }
+
+    fn note_delivery(&self) {
+        self.agent.accepted.send_replace(Some(self.identity.credential.clone()));
+        self.agent.report_losses();
     }
 
     async fn enrol(&mut self) -> Result<(), Failure> {
@@ -108,7 +154,7 @@ impl<'a> Reporter<'a> {
     fn recover_from(&mut self, failure: &Failure) -> Option<Duration> {
         use ProblemCode::{Claimed, Cloned, Forbidden, Invalid, Replayed, Revoked, Unauthenticated};
         let has_token = self.agent.settings.join_token.is_some();
-        let soon = self.retry.next_delay();
+        let soon = self.retry.delay_after(failure);
         let (advice, delay) = match failure.code {
             Some(Unauthenticated | Forbidden | Invalid | Revoked) if self.identity.host.is_none() => {
                 return None;

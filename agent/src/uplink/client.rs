@@ -9,7 +9,7 @@ use gpuward_protocol::agent::{
     ACTIONS_PATH, ActionPoll, CHECKSUM_HEADER, ENROL_PATH, Enrolled, Enrolment, REPORT_PATH, Receipt, Report,
     UPGRADE_PATH, limits,
 };
-use gpuward_protocol::api::{Problem, ProblemCode};
+use gpuward_protocol::api::ProblemCode;
 use reqwest::{RequestBuilder, Response, StatusCode, header, redirect};
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
@@ -23,6 +23,13 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const ANSWER_BYTES: usize = 256 << 10;
 const PROGRAM_BYTES: usize = 256 << 20;
 const PROGRAM_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// A newer server's code may be one that this agent does not know.
+#[derive(serde::Deserialize)]
+struct Problem {
+    code: String,
+    detail: String,
+}
 
 /// Clones share their connections.
 #[derive(Debug, Clone)]
@@ -80,18 +87,25 @@ impl Client {
                 break;
             }
         }
-        if status.is_success() { Ok((status, body)) } else { Err(self.refusal(status, &body)) }
+        if status.is_success() {
+            return Ok((status, body));
+        }
+        // The header's other form is a date, which means nothing to a host whose clock is wrong.
+        let seconds =
+            response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Failure { retry_after: seconds.map(Duration::from_secs), ..self.refusal(status, &body) })
     }
 
     fn refusal(&self, status: StatusCode, body: &[u8]) -> Failure {
-        if let Ok(problem) = serde_json::from_slice::<Problem>(body) {
-            return self.failure(Some(problem.code), &format!("answered {status}: {}", problem.detail));
-        }
         let code = match status {
             StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY => Some(ProblemCode::Invalid),
             StatusCode::PAYLOAD_TOO_LARGE => Some(ProblemCode::TooLarge),
             _ => None,
         };
+        if let Ok(problem) = serde_json::from_slice::<Problem>(body) {
+            let code = problem.code.parse().ok().or(code);
+            return self.failure(code, &format!("answered {status}: {}", problem.detail));
+        }
         self.failure(
             code,
             &format!("answered {status}, not in gpuward's words: check --server and any proxy"),
@@ -124,7 +138,7 @@ impl Client {
     }
 
     fn failure(&self, code: Option<ProblemCode>, what: &str) -> Failure {
-        Failure { code, cause: format!("the server at {} {what}", self.address.server) }
+        Failure { code, cause: format!("the server at {} {what}", self.address.server), retry_after: None }
     }
 }
 

@@ -6,6 +6,8 @@ mod client;
 mod tests;
 mod tls;
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use gpuward_protocol::ActionId;
 use gpuward_protocol::agent::{Action, ActionPoll, Enrolled, Enrolment, Receipt, Report, limits};
@@ -66,6 +68,8 @@ pub struct Failure {
     /// What the server, or a proxy before it, objected to. `None` where neither said.
     pub code: Option<ProblemCode>,
     pub cause: String,
+    /// How long the answer asked its sender to stay away.
+    pub retry_after: Option<Duration>,
 }
 
 impl Failure {

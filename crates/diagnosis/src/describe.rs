@@ -194,7 +194,13 @@ mod tests {
     use crate::testing::pci;
 
     fn line(text: &str, origin: LineOrigin, seen_by_nvml: bool) -> Description {
-        describe(&Observation::Kernel(KernelLine { text: text.into(), origin, sequence: None, seen_by_nvml }))
+        describe(&Observation::Kernel(KernelLine {
+            text: text.into(),
+            origin,
+            sequence: None,
+            seen_by_nvml,
+            folded: 0,
+        }))
     }
 
     #[test]

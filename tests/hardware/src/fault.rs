@@ -1,5 +1,7 @@
 //! A program with a bad pointer must be blamed, and the GPU must not be.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 use chrono::{DateTime, TimeDelta, Utc};
 use gpuward_protocol::agent::limits::REPORT_INTERVAL;
@@ -17,14 +19,16 @@ const MEMORY_FAULT: i64 = 31;
 pub async fn check(api: &Api, gpu: &Smi, receiver: &Receiver, verdicts: &mut Verdicts) -> Result<()> {
     // The kernel log can hold the Xids of an earlier run of this check.
     let since = Utc::now() - TimeDelta::seconds(5);
-    job::start(Kind::BadPointer, gpu).await?.wait().await?;
+    let mut job = job::start(Kind::BadPointer, gpu).await?;
+    let faulted = Instant::now();
+    job.wait().await?;
 
     let event = one_event(api, gpu, since).await;
     let id = event.as_ref().ok().and_then(|event| event.incident_id);
     let seen = event.map(|event| format!("from {}: {}", event.source, event.message));
     if verdicts.record("a bad pointer is one Xid 31 event", seen) {
         verdicts.record("it is the application's incident", blames_application(api, id).await);
-        verdicts.record("the webhook hears of it", is_delivered(receiver, id).await);
+        verdicts.record("the webhook hears of it", is_delivered(receiver, id, faulted).await);
     }
     verdicts.record("the GPU stays in service", stays_in_service(api, gpu).await);
     Ok(())
@@ -54,9 +58,16 @@ async fn one_event(api: &Api, gpu: &Smi, since: DateTime<Utc>) -> Result<EventRe
     let mut events = faults().await?;
     ensure!(events.len() == 1, "there are {}: {events:?}", events.len());
     let event = events.remove(0);
-    let expected =
-        if host.kernel_log_error.is_none() { EventSource::KernelAndNvml } else { EventSource::Nvml };
-    ensure!(event.source == expected, "its source is {}, and should be {expected}", event.source);
+    // The kernel's own record does not wait for NVML's word.
+    let expected: &[_] = match host.kernel_log_error {
+        None => &[EventSource::Kernel, EventSource::KernelAndNvml],
+        Some(_) => &[EventSource::Nvml],
+    };
+    ensure!(
+        expected.contains(&event.source),
+        "its source is {}, and should be in {expected:?}",
+        event.source
+    );
     Ok(event)
 }
 
@@ -68,11 +79,13 @@ async fn blames_application(api: &Api, id: Option<IncidentId>) -> Result<String>
     Ok(format!("{} ({}, no repair)", incident.title, incident.severity))
 }
 
-async fn is_delivered(receiver: &Receiver, id: Option<IncidentId>) -> Result<String> {
+async fn is_delivered(receiver: &Receiver, id: Option<IncidentId>, faulted: Instant) -> Result<String> {
     eventually(async || {
         let mut notices = receiver.notices().into_iter();
-        let opened = notices.find(|notice| notice.kind == NoticeKind::Opened && Some(notice.data.id) == id);
-        Ok(opened.context("no notice arrived")?.kind.to_string())
+        let opened =
+            notices.find(|(_, notice)| notice.kind == NoticeKind::Opened && Some(notice.data.id) == id);
+        let (arrived, _) = opened.context("no notice arrived")?;
+        Ok(format!("{} ms after the job saw its error", (arrived - faulted).as_millis()))
     })
     .await
 }

@@ -124,6 +124,7 @@ impl ScriptedHost {
             origin: LineOrigin::Kernel,
             sequence,
             seen_by_nvml: false,
+            folded: 0,
         }))
     }
 

@@ -179,8 +179,9 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// Cargo builds the shared library beside any test that depends on this crate.
 fn built_library() -> io::Result<PathBuf> {
     let library = env::current_exe()?.with_file_name("libgpuward_standin.so");
-    if library.exists() {
-        return Ok(library);
+    let below_a_program = library.with_file_name("deps/libgpuward_standin.so");
+    if let Some(found) = [&below_a_program, &library].into_iter().find(|path| path.exists()) {
+        return Ok(found.clone());
     }
     Err(io::Error::other(format!("{} is missing: run the tests with `cargo test`", library.display())))
 }

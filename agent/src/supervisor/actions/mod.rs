@@ -82,7 +82,7 @@ pub(super) async fn run(agent: &Agent, mut journal: Journal) -> Infallible {
                 Ok(offer) => offer,
                 Err(failure) => {
                     tracing::debug!("cannot poll for actions: {failure}");
-                    sleep(retry.next_delay()).await;
+                    sleep(retry.delay_after(&failure)).await;
                     continue;
                 }
             };

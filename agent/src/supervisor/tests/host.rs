@@ -304,6 +304,7 @@ impl KernelLog for Log {
                 origin: LineOrigin::File,
                 sequence: None,
                 seen_by_nvml: false,
+                folded: 0,
             },
             at,
             cursor: Cursor::Device { boot: at.boot, sequence },

@@ -54,12 +54,17 @@ async fn the_first_report_is_whole_and_later_ones_hold_only_what_is_new() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_small_change_in_memory_waits_a_minute() {
+async fn the_smaller_a_change_in_memory_the_longer_it_waits() {
     let rig = Rig::settled().await;
     let reported = |rig: &Rig| rig.status().slots[0].processes.as_ref().unwrap()[0].memory_mib.unwrap();
-    for (memory_mib, wait, expected) in
-        [(9000, 20, 9000), (9010, 20, 9000), (9010, 60, 9010), (12_000, 20, 12_000)]
-    {
+    for (memory_mib, wait, expected) in [
+        (9000, 20, 9000),
+        (8000, 20, 9000),
+        (8000, 50, 8000),
+        (14_000, 12, 14_000),
+        (14_010, 500, 14_000),
+        (14_010, 120, 14_010),
+    ] {
         rig.host().run_job(A, memory_mib);
         pass(wait).await;
         assert_eq!(reported(&rig), expected);
@@ -104,9 +109,39 @@ async fn an_outage_from_the_start_loses_nothing() {
     rig.start();
     pass(600).await;
     rig.server().down = false;
-    pass(10).await;
+    pass(12).await;
     assert!(rig.server().reports.iter().map(|report| report.frames.len()).sum::<usize>() >= 60);
     assert!(!rig.probes().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn news_goes_on_while_a_busy_server_turns_the_backlog_away() {
+    let rig = Rig::settled().await;
+    rig.server().down = true;
+    pass(3600).await;
+    rig.server().rule = Some(|report| (report.frames.len() > 3).then_some(ProblemCode::Unavailable));
+    rig.server().down = false;
+    pass(60).await;
+    rig.host().log_xid(79);
+    pass(1).await;
+    assert!(rig.lines().len() == 1 && rig.running().is_accepted());
+
+    rig.server().rule = None;
+    pass(70).await;
+    assert!(rig.server().reports.iter().map(|report| report.frames.len()).sum::<usize>() > 360);
+    assert_eq!(losses(&rig), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_asks_for_time_is_given_it() {
+    let rig = Rig::settled().await;
+    rig.server().retry_after = Some(Duration::from_secs(20));
+    rig.server().next_refusal = Some(ProblemCode::Unavailable);
+    rig.host().log_xid(79);
+    pass(20).await;
+    assert!(rig.lines().is_empty());
+    pass(21).await;
+    assert_eq!(rig.lines().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

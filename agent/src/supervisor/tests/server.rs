@@ -27,6 +27,8 @@ pub struct ServerState {
     /// Given once, to the next report.
     pub next_refusal: Option<ProblemCode>,
     pub rule: Option<Rule>,
+    /// Goes with every refusal.
+    pub retry_after: Option<Duration>,
     pub wants_state: bool,
     /// Offered to every poll, even one that has asked not to be.
     pub offered: Option<Action>,
@@ -47,9 +49,10 @@ impl Server {
 
 impl ServerState {
     fn admit(&self, refusal: Option<ProblemCode>) -> Result<(), Failure> {
+        let retry_after = self.retry_after;
         match (self.down, refusal) {
-            (true, _) => Err(Failure { code: None, cause: "down".to_owned() }),
-            (false, Some(code)) => Err(Failure { code: Some(code), cause: code.to_string() }),
+            (true, _) => Err(Failure { code: None, cause: "down".to_owned(), retry_after }),
+            (false, Some(code)) => Err(Failure { code: Some(code), cause: code.to_string(), retry_after }),
             (false, None) => Ok(()),
         }
     }

@@ -45,16 +45,31 @@ async fn another_gpu_or_code_is_another_event_and_a_stop_keeps_it() {
     assert_eq!(witnesses(&rig), [(true, false), (false, true), (false, true)]);
 }
 
+/// The rows and the lines that they stand for.
+fn counted(rig: &Rig, code: u32) -> (usize, u64) {
+    let counts = rig.seen(|seen| match seen {
+        Observation::Kernel(line) if line.text.contains(&format!(": {code},")) => Some(line.folded + 1),
+        _ => None,
+    });
+    (counts.len(), counts.iter().sum())
+}
+
 #[tokio::test(start_paused = true)]
-async fn a_flood_is_counted_and_does_not_hide_another_xid() {
-    let rig = Rig::settled().await;
+async fn a_flood_is_folded_and_counted_through_a_kill_and_does_not_hide_another_xid() {
+    let mut rig = Rig::settled().await;
     (0..12_000).for_each(|_| rig.host().log_xid(13));
     rig.host().log_xid(79);
+    pass(1).await;
+    assert_eq!((counted(&rig, 13), counted(&rig, 79)), ((10_002, 12_000), (1, 1)));
+
+    // These are in a fold that has not been stored yet.
+    (0..300).for_each(|_| [13, 79].into_iter().for_each(|code| rig.host().log_xid(code)));
+    pass(1).await;
+    assert!(counted(&rig, 13).1 < 12_300);
+    rig.kill().await;
+    rig.start();
     pass(15).await;
-    let lines = rig.lines();
-    assert!(lines.len() > 10_000 && lines.iter().any(|line| line.contains(": 79,")));
-    let lost = rig.seen(|seen| if let Observation::Loss(loss) = seen { Some(loss.count) } else { None });
-    assert_eq!(lost, [12_001 - lines.len() as u64]);
+    assert_eq!((counted(&rig, 13).1, counted(&rig, 79).1), (12_300, 301));
 }
 
 #[tokio::test(start_paused = true)]

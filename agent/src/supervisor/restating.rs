@@ -1,0 +1,34 @@
+//! Decides when a status is worth sending again. Each one that is sent costs the server a transaction.
+
+use std::time::Duration;
+
+use gpuward_protocol::agent::{Process, Status};
+
+/// A process's memory changes all the time, and alone makes a new status only as often as this allows.
+fn patience(stated_mib: u64, mib: u64) -> Duration {
+    match stated_mib.abs_diff(mib) {
+        ..256 => Duration::from_secs(10 * 60),
+        // As a job loads its model.
+        _ if mib > stated_mib + stated_mib / 2 => Duration::ZERO,
+        _ => Duration::from_secs(60),
+    }
+}
+
+/// Whether `status` should replace one that was stated `age` ago.
+pub(super) fn is_due(stated: &Status, age: Duration, status: &Status) -> bool {
+    let (mut stated, mut status) = (stated.clone(), status.clone());
+    for (before, process) in by_pid(&mut stated).zip(by_pid(&mut status)) {
+        if before.memory_mib.zip(process.memory_mib).is_some_and(|(then, now)| age < patience(then, now)) {
+            process.memory_mib = before.memory_mib;
+        }
+    }
+    status != stated
+}
+
+/// A status lists the largest first, so memory alone can change their order.
+fn by_pid(status: &mut Status) -> impl Iterator<Item = &mut Process> {
+    status.slots.iter_mut().filter_map(|slot| slot.processes.as_mut()).flat_map(|processes| {
+        processes.sort_by_key(|process| process.pid);
+        processes
+    })
+}
