@@ -98,13 +98,13 @@ impl Gpu {
     }
 
     fn sample(&mut self, device: &Device<'static>) -> Result<Sample, GpuError> {
-        let mut sample = self.meters.metrics.read(device, &self.last_question)?;
-        self.last_question.set("NVLink traffic");
-        let traffic =
-            self.meters.nvlink_traffic.read(device).map_err(|error| fatal("NVLink traffic", &error))?;
         self.last_question.set("profiling metrics");
         let profile = if self.profiling { self.meters.profile.read(device, None) } else { Ok(&[][..]) };
         let profile = profile.map_err(|error| fatal("profiling metrics", &error))?;
+        let mut sample = self.meters.metrics.read(device, profile, &self.last_question)?;
+        self.last_question.set("NVLink traffic");
+        let traffic =
+            self.meters.nvlink_traffic.read(device).map_err(|error| fatal("NVLink traffic", &error))?;
         traffic.iter().chain(profile).for_each(|&(metric, value)| sample.set(metric, Some(value)));
         Ok(sample)
     }

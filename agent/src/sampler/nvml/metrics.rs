@@ -37,8 +37,13 @@ struct Tally {
 }
 
 impl Metrics {
-    pub fn read(&mut self, device: &Device, last_question: &LastQuestion) -> Result<Sample, GpuError> {
-        if let Err(error) = self.refresh(device, last_question) {
+    pub fn read(
+        &mut self,
+        device: &Device,
+        profile: &[(Metric, i64)],
+        last_question: &LastQuestion,
+    ) -> Result<Sample, GpuError> {
+        if let Err(error) = self.refresh(device, profile, last_question) {
             *self = Self::default();
             return Err(error);
         }
@@ -47,11 +52,20 @@ impl Metrics {
         Ok(values.copied().filter(|&value| value != (Metric::MemoryTemperature, 0)).collect())
     }
 
-    fn refresh(&mut self, device: &Device, last_question: &LastQuestion) -> Result<(), GpuError> {
+    fn refresh(
+        &mut self,
+        device: &Device,
+        profile: &[(Metric, i64)],
+        last_question: &LastQuestion,
+    ) -> Result<(), GpuError> {
         let now = Instant::now();
         let mut tally = Tally::default();
         for (source, latest) in SOURCES.iter().zip(&mut self.sources).filter(|(_, latest)| latest.is_due(now))
         {
+            if profile.iter().any(|&(metric, _)| source.replaced_by == Some(metric)) {
+                *latest = Latest::default();
+                continue;
+            }
             last_question.set(source.name);
             let result = (source.read)(device);
             // Only what is read in every round may vouch for a GPU, or a failing one would flap.

@@ -18,6 +18,7 @@ mod rate;
 mod sources;
 mod wiring;
 mod xids;
+mod zeroes;
 
 use std::path::PathBuf;
 use std::sync::{OnceLock, mpsc};

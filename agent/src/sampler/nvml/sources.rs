@@ -21,16 +21,18 @@ pub struct Source {
     /// The shortest time between two reads.
     pub pause: Duration,
     pub read: fn(&Device) -> Result<Values, NvmlError>,
+    /// It is not read while the profiling metrics include this one.
+    pub replaced_by: Option<Metric>,
 }
 
-/// Each of these takes from 5 to 150 µs.
+/// Each of these takes from 1 to 160 µs.
 const fn cheap(name: &'static str, read: fn(&Device) -> Result<Values, NvmlError>) -> Source {
-    Source { name, pause: Duration::ZERO, read }
+    Source { name, pause: Duration::ZERO, read, replaced_by: None }
 }
 
 /// Each of these takes from 0.3 to 3.5 ms.
 const fn costly(name: &'static str, read: fn(&Device) -> Result<Values, NvmlError>) -> Source {
-    Source { name, pause: COSTLY_PAUSE, read }
+    Source { name, pause: COSTLY_PAUSE, read, replaced_by: None }
 }
 
 pub const SOURCES: [Source; 20] = [
@@ -61,7 +63,7 @@ pub const SOURCES: [Source; 20] = [
     costly("energy", |gpu| one(Metric::Energy, gpu.total_energy_consumption()?)),
     costly("fan speed", |gpu| one(Metric::FanSpeed, gpu.fan_speed(0)?)),
     costly("PCIe replays", |gpu| one(Metric::PcieReplays, gpu.pcie_replay_counter()?)),
-    costly("PCIe traffic", pcie::traffic),
+    Source { replaced_by: Some(Metric::PcieSent), ..costly("PCIe traffic", pcie::traffic) },
     costly("NVLink state", nvlink::active),
     costly("NVLink errors", nvlink::errors),
     costly("vGPU licence", |gpu| one(Metric::VgpuLicensed, licence::is_held(gpu)?)),
