@@ -1,6 +1,7 @@
 //! The real host: its clocks, its files and programs, and the agent's child processes.
 
 mod allocations;
+mod bus;
 mod cdi;
 mod children;
 mod clock;
@@ -17,12 +18,13 @@ mod tether;
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use gpuward_protocol::agent::Survey;
 
+pub(crate) use self::bus::Bus;
 pub use self::children::ChildProcesses;
 pub(crate) use self::children::SamplerChild;
 pub use self::clock::SystemClock;
@@ -34,8 +36,6 @@ use crate::procfs::Procfs;
 use crate::survey::Surveyor;
 use crate::system::{Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System};
 
-const NVIDIA: &str = "0x10de";
-const DISPLAY_CLASS: &str = "0x03";
 /// Reading /proc can wait on a process that is stuck in the driver.
 const PROC_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -90,39 +90,24 @@ impl Roots {
         self.kernel_log.clone().unwrap_or_else(|| self.dev_root.join("kmsg"))
     }
 
-    /// The NVIDIA display devices in sysfs. None of these files is served by the GPU's driver.
     pub fn pci_devices(&self) -> Vec<PciDevice> {
-        let entries = fs::read_dir(self.sys_root.join("bus/pci/devices")).into_iter().flatten().flatten();
-        let mut folders: Vec<_> = entries.map(|entry| entry.path()).collect();
-        folders.sort();
-        let mut devices: Vec<_> = folders.iter().filter_map(|folder| nvidia_display(folder)).collect();
-        // A card's virtual functions share its slot.
-        devices.dedup_by_key(|device| device.pci);
-        devices
+        Bus::default().scan(&self.sys_root)
     }
-}
-
-fn nvidia_display(folder: &Path) -> Option<PciDevice> {
-    let begins = |file, prefix| read_trimmed(&folder.join(file)).is_some_and(|text| text.starts_with(prefix));
-    if !begins("vendor", NVIDIA) || !begins("class", DISPLAY_CLASS) || folder.join("physfn").exists() {
-        return None;
-    }
-    let driver = fs::read_link(folder.join("driver")).ok();
-    let driver = driver.and_then(|link| Some(link.file_name()?.to_string_lossy().into_owned()));
-    Some(PciDevice { pci: folder.file_name()?.to_str()?.parse().ok()?, driver })
 }
 
 pub struct Linux {
     roots: Roots,
     programs: Programs,
     clock: Arc<dyn Clock>,
+    bus: Mutex<Bus>,
     surveyor: Surveyor,
     tether: Tether,
 }
 
 impl Linux {
     pub fn new(roots: Roots, programs: Programs, clock: Arc<dyn Clock>, state_dir: &Path) -> Self {
-        Self { surveyor: Surveyor::new(&roots), tether: Tether::in_folder(state_dir), roots, programs, clock }
+        let (surveyor, tether) = (Surveyor::new(&roots), Tether::in_folder(state_dir));
+        Self { roots, programs, clock, bus: Mutex::default(), surveyor, tether }
     }
 }
 
@@ -142,7 +127,7 @@ impl System for Linux {
     }
 
     fn pci_devices(&self) -> Vec<PciDevice> {
-        self.roots.pci_devices()
+        self.bus.lock().unwrap_or_else(PoisonError::into_inner).scan(&self.roots.sys_root)
     }
 
     fn kernel_log(&self, cursor: Option<Cursor>) -> Box<dyn KernelLog> {

@@ -53,6 +53,18 @@ fn only_nvidia_display_devices_are_slots() {
 }
 
 #[test]
+fn a_gpu_that_takes_the_address_of_another_vendors_device_is_found() {
+    let (tree, mut bus) = (Tree::new(), Bus::default());
+    let (slot, sys_root) = ("sys/bus/pci/devices/0000:3b:00.0", tree.place("sys"));
+    for (vendor, gpus) in [("0x8086", 0), ("0x10de", 1)] {
+        tree.write(&format!("{slot}/vendor"), vendor);
+        tree.write(&format!("{slot}/class"), "0x030200");
+        assert_eq!([bus.scan(&sys_root).len(), bus.scan(&sys_root).len()], [gpus; 2]);
+        fs::rename(tree.place(slot), tree.place(vendor)).unwrap();
+    }
+}
+
+#[test]
 fn holders_are_found_by_the_cards_own_device_file() {
     let tree = Tree::new();
     tree.write("proc/driver/nvidia/gpus/0000:3b:00.0/information", "Model: \t H100\nDevice Minor: \t 1\n");

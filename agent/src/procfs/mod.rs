@@ -9,7 +9,7 @@ mod stat;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
@@ -24,6 +24,8 @@ pub(crate) use self::stat::Stat;
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(1);
 /// How long a pod's name, or the lack of one, is believed.
 const POD_MEMORY: Duration = Duration::from_secs(60);
+/// The parent of the kernel's threads.
+const KTHREADD: u32 = 2;
 
 /// Looks processes up under a /proc root.
 #[derive(Debug, Clone)]
@@ -102,10 +104,20 @@ impl Procfs {
         Stat::parse(pid, &self.read(pid, "stat")?)
     }
 
-    /// Every process that has not ended, in no order.
+    /// Every process that has not ended, in no order. The kernel's threads may be left out, except the first.
     pub(crate) fn stats(&self) -> impl Iterator<Item = Stat> {
+        let skipped = self.started_by_the_kernel();
         let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
-        entries.filter_map(|entry| self.stat(entry.file_name().to_str()?.parse().ok()?))
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        pids.filter(move |pid| !skipped.contains(pid)).filter_map(|pid| self.stat(pid))
+    }
+
+    /// On a large host these are most processes, in their thousands, and one read names them all.
+    fn started_by_the_kernel(&self) -> HashSet<u32> {
+        // In a container the same pid is an ordinary process's.
+        let parent = self.stat(KTHREADD).filter(|parent| parent.is_kernel_thread);
+        let children = parent.and_then(|_| self.read(KTHREADD, &format!("task/{KTHREADD}/children")));
+        children.unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse().ok()).collect()
     }
 
     /// The pid that a process knows itself by.

@@ -22,6 +22,22 @@ fn a_process_has_a_name_and_its_real_user() {
 }
 
 #[test]
+fn the_children_of_pid_2_are_left_out_only_where_it_is_the_kernels() {
+    for (flags, expected) in [(0x0020_0000, vec![2, 4]), (0, vec![2, 3, 4])] {
+        let root = tempfile::tempdir().unwrap();
+        for pid in [2, 3, 4] {
+            fs::create_dir_all(root.path().join(format!("{pid}/task/{pid}"))).unwrap();
+            let stat = format!("{pid} (name) S 0 0 0 0 -1 {flags} 0 0 0 0 0 0 0 0 20 0 1 0 7");
+            fs::write(root.path().join(format!("{pid}/stat")), stat).unwrap();
+        }
+        fs::write(root.path().join("2/task/2/children"), "3 ").unwrap();
+        let mut pids: Vec<_> = Procfs::new(root.path()).stats().map(|stat| stat.pid).collect();
+        pids.sort_unstable();
+        assert_eq!(pids, expected);
+    }
+}
+
+#[test]
 fn a_user_without_a_name_is_a_number() {
     let (_root, mut procfs) = with_process(b"python3\n", 3_999_999_999);
     assert_eq!(procfs.user(42).as_deref(), Some("3999999999"));

@@ -30,7 +30,7 @@ pub(crate) use self::mps::{
 use self::part::Part;
 use self::processes::Processes;
 use self::tree::Tree;
-use crate::linux::Roots;
+use crate::linux::{Bus, Roots};
 use crate::procfs::Procfs;
 
 /// How long the list of processes may take, and then each other part.
@@ -47,7 +47,7 @@ pub struct Surveyor {
     containers: Part<Procfs>,
     settings: Part<()>,
     infiniband: Part<infiniband::Ports>,
-    topology: Part<()>,
+    topology: Part<Bus>,
 }
 
 impl Surveyor {
@@ -61,7 +61,7 @@ impl Surveyor {
             containers: Part::new("containers", procfs),
             settings: Part::new("settings", ()),
             infiniband: Part::new("infiniband", infiniband::Ports::default()),
-            topology: Part::new("topology", ()),
+            topology: Part::new("topology", Bus::default()),
         }
     }
 
@@ -77,7 +77,7 @@ impl Surveyor {
             self.containers.run(roots, move |procfs, roots| containers::list(procfs, roots, &for_containers)),
             self.settings.run(roots, |(), roots| settings(roots)),
             self.infiniband.run(roots, |ports, roots| ports.read(&roots.sys_root, Instant::now())),
-            self.topology.run(roots, |(), roots| topology::paths(roots)),
+            self.topology.run(roots, topology::paths),
         );
         Survey {
             driver: driver.unwrap_or_default(),

@@ -6,12 +6,12 @@ use gpuward_protocol::PciAddress;
 use gpuward_protocol::agent::PciePath;
 
 use super::read_trimmed;
-use crate::linux::Roots;
+use crate::linux::{Bus, Roots};
 
 const CPU_LIST_BYTES: usize = 200;
 
-pub fn paths(roots: &Roots) -> Vec<PciePath> {
-    roots.pci_devices().into_iter().map(|device| path(roots, device.pci)).collect()
+pub fn paths(bus: &mut Bus, roots: &Roots) -> Vec<PciePath> {
+    bus.scan(&roots.sys_root).into_iter().map(|device| path(roots, device.pci)).collect()
 }
 
 fn path(roots: &Roots, pci: PciAddress) -> PciePath {
