@@ -1,7 +1,9 @@
 //! What a whole fleet's reports cost the server, beside VictoriaMetrics and beside a tenth of the fleet.
 
+mod laps;
 mod meter;
 mod peer;
+mod telemetry;
 mod trial;
 
 use std::time::Duration;
@@ -9,7 +11,8 @@ use std::time::Duration;
 use anyhow::Result;
 use humantime::parse_duration;
 
-use self::trial::{Cost, Trial};
+use self::laps::Laps;
+use self::trial::Trial;
 use crate::load;
 use crate::rig::{Figures, Programs, say};
 
@@ -47,31 +50,33 @@ pub async fn run(programs: &Programs, options: Options) -> Result<Figures> {
     let has = |part| !without.contains(&part);
     let whole = Trial { seed, hosts, duration, packs: has(Part::Packing), times_alerts: has(Part::Latency) };
     let mut figures = Figures::default();
-    let (part, cost) = whole.run(programs).await?;
+    let (part, laps) = whole.run(programs).await?;
     figures.add_part(part);
     if has(Part::Tenth) {
         let tenth =
             Trial { hosts: hosts / 10, duration: comparison, packs: false, times_alerts: false, seed };
-        figures.add_part(Figures::or_miss(growth(programs, &tenth, &cost).await));
+        figures.add_part(Figures::or_miss(growth(programs, &tenth, &laps).await));
     }
     if has(Part::Victoria) {
-        figures.add_part(Figures::or_miss(beside_victoria(&whole, &cost, comparison).await));
+        figures.add_part(Figures::or_miss(beside_victoria(&whole, &laps, comparison).await));
     }
     Ok(figures)
 }
 
-async fn growth(programs: &Programs, tenth: &Trial, whole: &Cost) -> Result<Figures> {
-    let (checks, Cost { ingest, .. }) = tenth.run(programs).await?;
+async fn growth(programs: &Programs, tenth: &Trial, whole: &Laps) -> Result<Figures> {
+    let (checks, laps) = tenth.run(programs).await?;
+    let ingest = laps.ingest();
     anyhow::ensure!(checks.all_met(), "a tenth of the fleet missed a target:\n{checks}");
     let mut figures = Figures::default();
     figures.note(format!("{} hosts, with no packing: {ingest}", tenth.hosts));
-    let (cpu, memory) = (whole.ingest.cores() / ingest.cores(), whole.memory as f64 / ingest.memory as f64);
+    let (cpu, memory) =
+        (whole.ingest().cores() / ingest.cores(), whole.whole().memory as f64 / ingest.memory as f64);
     let figure = format!("10 times the hosts take {cpu:.1} times the CPU and {memory:.1} times the memory");
     figures.target(cpu <= 10.0 && memory <= 10.0, figure);
     Ok(figures)
 }
 
-async fn beside_victoria(trial: &Trial, cost: &Cost, duration: Duration) -> Result<Figures> {
+async fn beside_victoria(trial: &Trial, laps: &Laps, duration: Duration) -> Result<Figures> {
     say("starting VictoriaMetrics");
     let peer = peer::measure(load::hosts(trial.seed, trial.hosts), duration).await?;
     let mut figures = Figures::default();
@@ -82,8 +87,8 @@ async fn beside_victoria(trial: &Trial, cost: &Cost, duration: Duration) -> Resu
         peer.usage.mib(),
         peer.waits
     ));
-    figures.note(format!("gpuward takes {:.2} times its CPU to ingest", cost.ingest.cores() / peer.cores));
-    if let Some(cores) = cost.hourly_cores {
+    figures.note(format!("gpuward takes {:.2} times its CPU to ingest", laps.ingest().cores() / peer.cores));
+    if let Some(cores) = laps.hourly_cores() {
         figures.note(format!("and {:.2} times its CPU over an hour, packing included", cores / peer.cores));
     }
     Ok(figures)

@@ -2,26 +2,27 @@
 
 use std::collections::HashSet;
 use std::convert::Infallible;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::Result;
+use futures_util::FutureExt;
 use gpuward_protocol::api::{Change, Incident, Page};
 use reqwest::Method;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::stopwatch::Sighting;
 use crate::rig::Api;
 
 const LIST: &str = "/api/v1/incidents?state=open&folded=true&sort=-id&limit=100";
 
-/// `pause` is the shortest time between two fetches.
-pub async fn watch(api: Api, pause: Duration, sightings: UnboundedSender<Sighting>) -> Result<Infallible> {
+/// Its pace depends on how many `gpus` the fleet has.
+pub async fn watch(api: Api, gpus: u64, sightings: UnboundedSender<Sighting>) -> Result<Infallible> {
     let hinted = Notify::new();
     tokio::select! {
         failure = follow(&api, &hinted) => failure,
-        failure = fetch(&api, &hinted, pause, sightings) => failure,
+        failure = fetch(&api, &hinted, gpus, sightings) => failure,
     }
 }
 
@@ -44,18 +45,19 @@ async fn follow(api: &Api, hinted: &Notify) -> Result<Infallible> {
 async fn fetch(
     api: &Api,
     hinted: &Notify,
-    pause: Duration,
+    gpus: u64,
     sightings: UnboundedSender<Sighting>,
 ) -> Result<Infallible> {
-    let mut seen = HashSet::new();
+    let (opened, mut seen) = (Instant::now(), HashSet::new());
     loop {
         hinted.notified().await;
-        let next = Instant::now() + pause;
+        sleep(Change::Incidents.wait(gpus, opened.elapsed()).unwrap_or(Change::POLL)).await;
+        // This fetch answers every hint so far.
+        hinted.notified().now_or_never();
         let page: Page<Incident> = api.get(LIST).await?;
         let at = SystemTime::now();
         for incident in page.items.into_iter().filter(|incident| seen.insert(incident.id)) {
             sightings.send(Sighting { incident: incident.id, host: incident.host, at })?;
         }
-        sleep_until(next).await;
     }
 }

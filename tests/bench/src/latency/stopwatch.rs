@@ -18,15 +18,15 @@ use crate::rig::{Figures, Programs, Server, Spread, eventually, say};
 /// Enough that a host's repair has ended before its next turn.
 const SUBJECTS: usize = 4;
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Each round waits up to this much longer, so that the rounds do not keep step with any timer.
-const JITTER: Duration = Duration::from_millis(100);
+/// Each round begins up to this much late, so that the rounds do not keep step with any timer.
+const JITTER: Duration = Duration::from_millis(400);
 
 pub struct Stopwatch<'a> {
     server: &'a Server,
     subjects: Vec<Subject>,
     webhooks: UnboundedReceiver<Sighting>,
     browser: UnboundedReceiver<Sighting>,
-    browser_pause: Duration,
+
     to_webhook: Vec<Duration>,
     to_browser: Vec<Duration>,
     to_action: Vec<Duration>,
@@ -46,10 +46,10 @@ impl<'a> Stopwatch<'a> {
         let subjects =
             try_join_all((0..SUBJECTS).map(|number| Subject::start(programs, server, number))).await?;
         let gpus = u64::from(other_gpus + SUBJECTS as u32 * GPUS);
-        let browser_pause = Duration::from_millis((gpus / 50).clamp(300, 500));
+
         let ((to_webhooks, webhooks), (to_browser, browser)) = (unbounded_channel(), unbounded_channel());
         let receiving = receiver::subscribe(&server.api, to_webhooks).await?;
-        let watching = browser::watch(server.api.another()?, browser_pause, to_browser);
+        let watching = browser::watch(server.api.another()?, gpus, to_browser);
         let mut observers = JoinSet::new();
         observers.spawn(async { say(format!("the webhook's receiver stopped: {:?}", receiving.await)) });
         observers.spawn(async { say(format!("the browser stopped: {:?}", watching.await)) });
@@ -58,7 +58,6 @@ impl<'a> Stopwatch<'a> {
             subjects,
             webhooks,
             browser,
-            browser_pause,
             to_webhook: Vec::new(),
             to_browser: Vec::new(),
             to_action: Vec::new(),
@@ -92,14 +91,10 @@ impl<'a> Stopwatch<'a> {
     }
 
     async fn round(&mut self, round: usize) -> Result<()> {
-        // The browser must be over the last incident's beginning and its end, or this would time a storm.
-        let rested = Instant::now() + 2 * self.browser_pause + JITTER.mul_f64(rand::random());
+        sleep(JITTER.mul_f64(rand::random())).await;
         let incident = self.time_alert(round % SUBJECTS).await?;
         self.put_behind(incident).await?;
-        self.time_click((round + SUBJECTS / 2) % SUBJECTS).await?;
-        sleep_until(rested).await;
-        sleep(JITTER).await;
-        Ok(())
+        self.time_click((round + SUBJECTS / 2) % SUBJECTS).await
     }
 
     async fn time_alert(&mut self, subject: usize) -> Result<IncidentId> {

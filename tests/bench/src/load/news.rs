@@ -11,8 +11,9 @@ const QUICK_EVERY: TimeDelta = TimeDelta::minutes(30);
 const UNDER_LOAD_AFTER: TimeDelta = TimeDelta::seconds(20);
 const CLOCK_KNOWN_AFTER: TimeDelta = TimeDelta::seconds(200);
 const MEMORY_REFRESH: TimeDelta = TimeDelta::minutes(1);
+const MEMORY_STEP_MIB: u64 = 256;
 
-/// One job in so many never stops changing its memory a little, as one that serves requests does.
+/// One job in so many never stops changing its memory by enough to be restated.
 const RESTLESS_ONE_IN: u64 = 10;
 
 /// What an agent remembers of its host's work.
@@ -69,7 +70,11 @@ impl News {
                 _ => Stage::Starting,
             };
             let is_restless = job?.is_multiple_of(RESTLESS_ONE_IN);
-            Some(Progress { job: job?, stage, extra_mib: if is_restless { refreshes % 100 * 2 } else { 0 } })
+            Some(Progress {
+                job: job?,
+                stage,
+                extra_mib: if is_restless { refreshes % 4 * MEMORY_STEP_MIB } else { 0 },
+            })
         };
         self.slots.iter_mut().zip(sketch.jobs(now)).map(follow).collect()
     }
