@@ -1,14 +1,40 @@
 //! Whatever is oversized, malformed or replayed gets a clear 4xx and changes nothing.
 
-use gpuward_protocol::agent::limits::{EVENTS_PER_REPORT, REPORT_BYTES, TEXT_BYTES};
+use gpuward_protocol::agent::limits::{EVENTS_PER_REPORT, LIST_ITEMS, NAME_BYTES, REPORT_BYTES, TEXT_BYTES};
 use gpuward_protocol::agent::{ENROL_PATH, REPORT_PATH, Report};
-use gpuward_protocol::api::ProblemCode::{Invalid, NotFound, Replayed, TooLarge};
+use gpuward_protocol::api::ProblemCode::{Invalid, NotFound, Replayed, TooLarge, TooManyRequests};
 use gpuward_protocol::api::{EventRecord, Host};
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use crate::support::{Answer, JOIN_TOKEN, Site, xid_line};
+use crate::support::{Answer, JOIN_TOKEN, Site, eventually, xid_line};
+
+/// Begins a report of `length` bytes, and sends only so many of them.
+async fn begin_report(site: &Site, credential: &str, headers: &str, length: usize, sent: usize) -> TcpStream {
+    let mut socket = TcpStream::connect(site.server.address()).await.unwrap();
+    let head = format!(
+        "POST {REPORT_PATH} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {credential}\r\n{headers}\
+         Content-Length: {length}\r\n\r\n"
+    );
+    socket.write_all(head.as_bytes()).await.unwrap();
+    socket.write_all(&vec![b' '; sent]).await.unwrap();
+    socket
+}
+
+async fn status_from(socket: &mut TcpStream) -> u16 {
+    let mut line = [0; 12];
+    socket.read_exact(&mut line).await.unwrap();
+    str::from_utf8(&line[9..]).unwrap().parse().unwrap()
+}
+
+/// Gives it once the server is waiting for its body.
+async fn open_report(site: &Site, credential: &str, length: usize) -> TcpStream {
+    let mut socket = begin_report(site, credential, "Expect: 100-continue\r\n", length, 0).await;
+    assert_eq!(status_from(&mut socket).await, 100);
+    socket
+}
 
 #[tokio::test]
 async fn a_bad_report_changes_nothing() {
@@ -19,7 +45,7 @@ async fn a_bad_report_changes_nothing() {
     let good = serde_json::to_value(host.draft()).unwrap();
     let before = site.dump().await;
 
-    let cases: [(&str, Value, &str); 10] = [
+    let cases: [(&str, Value, &str); 14] = [
         ("/sequence", json!(u64::MAX), "out of range"),
         ("/sequence", json!(-1), "sequence"),
         ("/sent/boottime", json!(u64::MAX), "century"),
@@ -30,6 +56,10 @@ async fn a_bad_report_changes_nothing() {
         ("/frames/0/gpus/0/pci", json!("the left one"), "not a PCI address"),
         ("/status/slots/1/pci", good["status"]["slots"][0]["pci"].clone(), "twice"),
         ("/inventory/cards/0/index", json!(u32::MAX), "index"),
+        ("/inventory/versions/driver", json!("5".repeat(NAME_BYTES + 1)), "254 bytes in a version"),
+        ("/status/slots/0/processes", json!([{"pid": 1, "pod": "p".repeat(NAME_BYTES + 1)}]), "254 bytes"),
+        ("/status/survey", json!({"containers": vec![json!({}); LIST_ITEMS + 1]}), "1025 items"),
+        ("/status/survey", json!({"mps": vec![json!({"servers": vec![json!({}); 1000]}); 66]}), "65536"),
     ];
     for (pointer, value, words) in cases {
         let mut report = good.clone();
@@ -55,18 +85,68 @@ async fn an_oversized_body_is_refused_whether_or_not_its_sender_waits() {
     for (credential, sent, expected) in
         [(&*host.credential, 0, 413), (&host.credential, length, 413), ("wrong", length, 401)]
     {
-        let mut socket = tokio::net::TcpStream::connect(site.server.address()).await.unwrap();
-        let head = format!(
-            "POST {REPORT_PATH} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {credential}\r\nContent-Length: {length}\r\n\r\n"
+        assert_eq!(status_from(&mut begin_report(&site, credential, "", length, sent).await).await, expected);
+    }
+    let compressed = "Content-Encoding: identity\r\nContent-Encoding: zstd\r\n";
+    for (headers, expected) in [(compressed, 400), (&format!("Cookie: {}\r\n", "x".repeat(32 << 10)), 431)] {
+        assert_eq!(
+            status_from(&mut begin_report(&site, &host.credential, headers, 9, 0).await).await,
+            expected
         );
-        socket.write_all(head.as_bytes()).await.unwrap();
-        socket.write_all(&vec![b' '; sent]).await.unwrap();
-        let mut status = [0; 12];
-        socket.read_exact(&mut status).await.unwrap();
-        assert_eq!(status, format!("HTTP/1.1 {expected}").as_bytes());
     }
 
     site.post("/api/v1/channels", json!({"name": "x".repeat(70_000)})).await.refused(TooLarge, "65536 bytes");
+}
+
+#[tokio::test]
+async fn large_bodies_in_flight_turn_away_only_other_large_ones() {
+    let site = Site::start().await;
+    let mut honest = site.host("honest").await;
+    let mut stalled = Vec::new();
+    for name in ["slow-1", "slow-2", "slow-3"] {
+        let credential = site.host(name).await.credential;
+        for _ in 0..8 {
+            stalled.push(open_report(&site, &credential, REPORT_BYTES).await);
+        }
+        site.with_token(&credential)
+            .post(REPORT_PATH, json!({}))
+            .await
+            .refused(TooManyRequests, "8 requests at once");
+    }
+    let large = honest.as_agent().request(Method::POST, REPORT_PATH).body(vec![b' '; REPORT_BYTES]);
+    let send_large = || Answer::to(large.try_clone().unwrap());
+    // What is only announced holds nothing, so this is read.
+    send_large().await.refused(Invalid, "missing field");
+
+    for socket in &mut stalled {
+        socket.write_all(&vec![b' '; REPORT_BYTES - 1]).await.unwrap();
+    }
+    let is_busy = |answer: &Answer| answer.status == 503;
+    let refusal =
+        eventually("a large body is turned away", async || Some(send_large().await).filter(is_busy)).await;
+    assert_eq!(refusal.headers["retry-after"], "2");
+    honest.log(xid_line(0, 79, "GPU has fallen off the bus."));
+    honest.report().await.ok();
+
+    drop(stalled);
+    eventually("there is room again", async || (send_large().await.status == 400).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_host_that_sends_too_much_waits_and_others_do_not() {
+    let site = Site::start().await;
+    let (mut greedy, mut other) = (site.host("greedy").await, site.host("other").await);
+    let junk = greedy.as_agent().request(Method::POST, REPORT_PATH).body(vec![0xff; REPORT_BYTES]);
+    let mut answers = Vec::new();
+    while answers.last().is_none_or(|answer: &Answer| answer.status == 400) && answers.len() < 200 {
+        answers.push(Answer::to(junk.try_clone().unwrap()).await);
+    }
+    assert!(answers.len() > 64, "its burst is 256 MiB");
+    answers.last().unwrap().refused(TooManyRequests, "bytes in a burst");
+    other.report().await.ok();
+
+    site.clock.advance(chrono::TimeDelta::seconds(5));
+    greedy.report().await.ok();
 }
 
 #[tokio::test]

@@ -11,10 +11,12 @@ use utoipa_axum::routes;
 
 use crate::access::Access;
 use crate::error::{Error, Result};
-use crate::http::{self, Routes};
+use crate::http::{self, Lease, Routes};
 
 const LARGEST_TEXT: usize = 1 << 30;
 const DEADLINE: Duration = Duration::from_secs(10 * 60);
+/// What an explainer can grow to, with as many findings as it keeps.
+const FOOTPRINT: usize = 8 << 20;
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::VIEWER, routes!(explain_text));
@@ -26,6 +28,7 @@ pub fn routes(routes: &mut Routes) {
 #[utoipa::path(post, path = "/api/v1/explain", tag = "advice",
     request_body(content = String, content_type = "text/plain"), responses((status = OK, body = Explanation)))]
 async fn explain_text(request: Request) -> Result<Json<Explanation>> {
+    http::extension::<Lease>(&request)?.hold(FOOTPRINT, LARGEST_TEXT)?;
     let mut chunks = std::pin::pin!(http::chunks(request, LARGEST_TEXT, DEADLINE)?);
     let mut explainer = Explainer::default();
     let mut is_first = true;

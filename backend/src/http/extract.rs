@@ -1,20 +1,25 @@
 //! Extractors whose refusals are problem documents.
 
-use std::borrow::Cow;
+use std::pin::pin;
 use std::time::Duration;
 
+use anyhow::Context;
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header;
 use axum::http::request::Parts;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use gpuward_protocol::api::ProblemCode;
+use gpuward_protocol::json::{Screened, Unacceptable};
 use serde::de::DeserializeOwned;
 
+use super::{Lease, Visit};
 use crate::error::{Error, Result};
 
 const ORDINARY_BODY_BYTES: usize = 64 << 10;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
+/// How many times its length a backlog of samples counts for, once it is parsed.
+const USUAL_GROWTH: usize = 12;
 
 pub struct Path<T>(pub T);
 
@@ -58,12 +63,41 @@ impl<T: DeserializeOwned, S: Sync, const LIMIT: usize> FromRequest<S> for Body<T
     type Rejection = Error;
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
-        let whole = chunks(request, LIMIT, BODY_DEADLINE)?.try_fold(Vec::new(), async |mut bytes, chunk| {
-            bytes.extend_from_slice(&chunk);
-            Ok(bytes)
-        });
-        parse(&whole.await?).map(Self)
+        read_json(request, LIMIT, usize::MAX).await.map(Self)
     }
+}
+
+/// Reads and parses a body of at most `limit` bytes, within its budget and its sender's allowance.
+pub async fn read_json<T: DeserializeOwned>(
+    request: Request,
+    limit: usize,
+    longest_list: usize,
+) -> Result<T> {
+    let (lease, visit) = (extension::<Lease>(&request)?, request.extensions().get::<Visit>().cloned());
+    let declared = declared_length(&request).unwrap_or_default();
+    let mut chunks = pin!(chunks(request, limit, BODY_DEADLINE)?);
+    // What would find no room once it is parsed is better not read.
+    lease.hold(declared * USUAL_GROWTH, declared)?;
+    lease.hold(0, declared)?;
+    let mut bytes = Vec::new();
+    while let Some(chunk) = chunks.try_next().await? {
+        visit.iter().for_each(|visit| visit.charge_bytes(chunk.len()));
+        bytes.extend_from_slice(&chunk);
+        lease.hold(bytes.capacity(), declared.max(bytes.len()))?;
+    }
+    let json = Screened::new(&bytes, longest_list)?;
+    lease.hold(json.footprint(), bytes.len())?;
+    parse(json.text())
+}
+
+/// What the layers before a handler have put in its request.
+pub fn extension<T: Clone + Send + Sync + 'static>(request: &Request) -> Result<T> {
+    let found = request.extensions().get().cloned();
+    Ok(found.with_context(|| format!("the request has no {}", std::any::type_name::<T>()))?)
+}
+
+fn declared_length(request: &Request) -> Option<usize> {
+    request.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 /// A body as it arrives. The stream fails once it is past `limit` bytes or has taken longer than `patience`.
@@ -74,12 +108,7 @@ pub fn chunks(
 ) -> Result<impl Stream<Item = Result<Bytes>>> {
     let too_large =
         move || Error::new(ProblemCode::TooLarge, format!("The body is larger than {limit} bytes."));
-    let headers = request.headers();
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(Error::invalid("The body is compressed. Send it as it is."));
-    }
-    let declared = headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-    if declared.is_some_and(|length: u64| length > limit as u64) {
+    if declared_length(&request).is_some_and(|length| length > limit) {
         return Err(too_large());
     }
     let deadline = tokio::time::Instant::now() + patience;
@@ -99,12 +128,10 @@ fn broken_off(why: &str) -> Error {
     Error::new(ProblemCode::Incomplete, format!("The body did not arrive whole: {why}."))
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    let json = replace_nul(if bytes.trim_ascii().is_empty() { b"{}" } else { bytes });
+fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
     // Tracking the path costs time, so it is done only once there is an error to explain.
-    serde_json::from_slice(&json).map_err(|plain| {
-        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(&json)) {
+    serde_json::from_str(json).map_err(|plain| {
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(json)) {
             Err(error) if plain.is_data() => invalid("body", &error),
             _ => Error::invalid(format!("The body is not JSON: {plain}.")),
         }
@@ -116,29 +143,15 @@ fn invalid(part: &str, error: &dyn std::fmt::Display) -> Error {
     Error::invalid(format!("The {part} is not valid: {cause}."))
 }
 
-/// PostgreSQL cannot store NUL in text. A kernel line that holds one is kept, with U+FFFD in its place.
-fn replace_nul(json: &[u8]) -> Cow<'_, [u8]> {
-    let mut json = Cow::Borrowed(json);
-    let mut at = 0;
-    while let Some(offset) = json.get(at..).and_then(|rest| rest.iter().position(|&byte| byte == b'\\')) {
-        at += offset;
-        if json[at..].starts_with(br"\u0000") {
-            json.to_mut()[at..at + 6].copy_from_slice(br"\ufffd");
-        }
-        at += 2;
+impl From<Unacceptable> for Error {
+    fn from(Unacceptable(why): Unacceptable) -> Self {
+        Self::invalid(why)
     }
-    json
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_a_real_nul_is_replaced() {
-        let texts: Vec<String> = parse(br#"["a\u0000b", "c\\u0000", "\\\u0000"]"#).unwrap();
-        assert_eq!(texts, ["a\u{fffd}b", r"c\u0000", "\\\u{fffd}"]);
-    }
 
     #[test]
     fn a_query_is_read_as_it_was_meant() {
@@ -151,12 +164,13 @@ mod tests {
     #[test]
     fn an_error_names_its_field() {
         let error =
-            parse::<gpuward_protocol::api::NewRepair>(br#"{"repair": "kick"}"#).unwrap_err().to_string();
+            parse::<gpuward_protocol::api::NewRepair>(r#"{"repair": "kick"}"#).unwrap_err().to_string();
         assert!(error.contains("repair: unknown variant `kick`"), "{error}");
     }
 
     #[test]
     fn a_body_that_ends_in_a_backslash_is_refused() {
-        assert!(parse::<String>(br#""a\"#).unwrap_err().to_string().contains("not JSON"));
+        let json = Screened::new(br#""a\"#, 0).unwrap();
+        assert!(parse::<String>(json.text()).unwrap_err().to_string().contains("not JSON"));
     }
 }

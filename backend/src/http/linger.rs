@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::Request;
-use axum::http::header;
+use axum::http::{Version, header};
 use futures_util::{StreamExt, stream};
 
 const LONGEST: Duration = Duration::from_secs(5);
 
 /// Makes the request's body read on and discard its rest, for a short time, if it is dropped early.
 pub fn on_refusal(request: Request) -> Request {
-    // A client that waits to be told to go on has sent nothing yet.
-    if request.method().is_safe() || request.headers().contains_key(header::EXPECT) {
+    // HTTP/2 ends the one stream, and a client that waits to be told to go on has sent nothing yet.
+    let is_unharmed = request.version() == Version::HTTP_2 || request.headers().contains_key(header::EXPECT);
+    if is_unharmed || request.method().is_safe() {
         return request;
     }
     request.map(|body| {

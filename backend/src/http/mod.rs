@@ -1,6 +1,8 @@
 //! The HTTP plumbing that every feature's routes go through.
 
+mod allowance;
 mod assets;
+mod budget;
 mod changes;
 pub mod download;
 mod extract;
@@ -16,8 +18,10 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use gpuward_protocol::api::ProblemCode;
 
+pub use allowance::Visit;
 pub use assets::accepts;
-pub use extract::{Body, Path, Query, chunks};
+pub use budget::Lease;
+pub use extract::{Body, Path, Query, chunks, extension, read_json};
 pub use paging::Paging;
 pub use routes::Routes;
 
@@ -30,6 +34,7 @@ use crate::{
 
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \
     img-src 'self' data:; object-src 'none'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
+const RETRY_AFTER_SECONDS: u16 = 2;
 
 pub fn router(app: &App) -> Router {
     let mut routes = Routes::new(app);
@@ -94,15 +99,13 @@ async fn wrong_method(method: Method, uri: Uri) -> Response {
 /// Refuses what no route should see, and adds the headers that keep browsers safe.
 async fn protect(State(app): State<App>, request: Request, next: Next) -> Response {
     let request = linger::on_refusal(request);
-    let from_another_site = request.headers().get("sec-fetch-site").is_some_and(|site| site == "cross-site");
-    let mut response = if request.uri().path_and_query().is_some_and(|target| target.as_str().contains("%00"))
-    {
-        Error::invalid("The URL holds a NUL character.").into_response()
-    } else if from_another_site && !request.method().is_safe() {
-        Error::forbidden("Another site's page cannot change anything here.").into_response()
-    } else {
-        next.run(request).await
+    let mut response = match refusal(&request) {
+        Some(refusal) => refusal.into_response(),
+        None => next.run(request).await,
     };
+    if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+        response.headers_mut().entry(header::RETRY_AFTER).or_insert(RETRY_AFTER_SECONDS.into());
+    }
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static(CONTENT_SECURITY_POLICY));
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -113,4 +116,19 @@ async fn protect(State(app): State<App>, request: Request, next: Next) -> Respon
         headers.insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
     }
     response
+}
+
+fn refusal(request: &Request) -> Option<Error> {
+    let headers = request.headers();
+    let from_another_site = headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site");
+    let mut encodings = headers.get_all(header::CONTENT_ENCODING).iter();
+    if request.uri().path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
+        Some(Error::invalid("The URL holds a NUL character."))
+    } else if encodings.any(|encoding| !encoding.as_bytes().eq_ignore_ascii_case(b"identity")) {
+        Some(Error::invalid("The body is compressed. Send it as it is."))
+    } else if from_another_site && !request.method().is_safe() {
+        Some(Error::forbidden("Another site's page cannot change anything here."))
+    } else {
+        None
+    }
 }

@@ -1,7 +1,11 @@
 //! The one way to add a route. It takes who may call it, and yields both the guard and the description.
 
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
 use axum::http::header;
-use axum::middleware::from_fn_with_state;
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::get;
 use axum::{Router, body::Bytes};
 use gpuward_protocol::api::{Change, FleetNotice, HostNotice, Notice, Problem};
@@ -14,8 +18,12 @@ use utoipa::openapi::security::{
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
+use super::allowance::Allowances;
+use super::budget::Budget;
 use crate::access::{self, Access};
 use crate::app::App;
+use crate::error::Result;
+use crate::hosts::Agent;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -32,13 +40,24 @@ use crate::app::App;
 struct Description;
 
 pub struct Routes {
-    app: App,
+    limits: Arc<Limits>,
     router: OpenApiRouter<App>,
+}
+
+/// Each kind of caller has a budget of its own, so that none can crowd out another.
+struct Limits {
+    app: App,
+    strangers: Arc<Budget>,
+    users: Arc<Budget>,
+    agents: Arc<Budget>,
+    hosts: Allowances,
 }
 
 impl Routes {
     pub(super) fn new(app: &App) -> Self {
-        Self { app: app.clone(), router: OpenApiRouter::with_openapi(Description::openapi()) }
+        let [strangers, users, agents] = [16, 128, 256].map(Budget::of_mib);
+        let limits = Limits { app: app.clone(), strangers, users, agents, hosts: Allowances::default() };
+        Self { limits: Arc::new(limits), router: OpenApiRouter::with_openapi(Description::openapi()) }
     }
 
     pub fn add(
@@ -53,7 +72,9 @@ impl Routes {
                 describe(operation, access);
             }
         }
-        let guarded = handler.route_layer(from_fn_with_state((self.app.clone(), access), access::guard));
+        let guarded = handler
+            .route_layer(from_fn_with_state((self.limits.clone(), access), limit))
+            .route_layer(from_fn_with_state((self.limits.app.clone(), access), access::guard));
         self.router = std::mem::take(&mut self.router).routes((schemas, paths, guarded));
         self
     }
@@ -69,10 +90,30 @@ impl Routes {
     }
 }
 
+/// Counts a request that has passed the guard against its limits, until it is answered.
+async fn limit(
+    State((limits, access)): State<(Arc<Limits>, Access)>,
+    mut request: Request,
+    next: Next,
+) -> Result<Response> {
+    let host = request.extensions().get::<Agent>().map(|agent| agent.host_id);
+    let visit = host.map(|host| limits.hosts.admit(host, limits.app.clock.now())).transpose()?;
+    let lease = match access {
+        Access::Public => limits.strangers.lease(),
+        Access::Role(_) => limits.users.lease(),
+        _ => limits.agents.lease(),
+    };
+    request.extensions_mut().insert(lease.clone());
+    if let Some(visit) = &visit {
+        request.extensions_mut().insert(visit.clone());
+    }
+    Ok(next.run(request).await)
+}
+
 fn describe(operation: &mut Operation, access: Access) {
     let schemes: &[&str] = match access {
         Access::Public => &[],
-        Access::Join | Access::Agent => &["bearer"],
+        Access::Join | Access::Agent | Access::KnownAgent => &["bearer"],
         Access::Role(_) => &["bearer", "session"],
     };
     let no_scopes: [&str; 0] = [];

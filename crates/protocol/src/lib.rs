@@ -11,6 +11,7 @@ pub mod agent;
 pub mod api;
 mod finding;
 mod ids;
+pub mod json;
 mod metric;
 mod pci;
 mod repair;

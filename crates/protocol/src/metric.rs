@@ -1,6 +1,6 @@
 //! What is measured on a GPU, and in which units.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 use utoipa::ToSchema;
 
 named_enum! {
@@ -154,9 +154,34 @@ impl Metric {
 }
 
 /// One reading of a GPU, as an array indexed by metric. What could not be read is null, never zero.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(transparent)]
 pub struct Sample(pub Vec<Option<i64>>);
+
+/// Allocates once, where a `Vec` would grow four times for each GPU of each report.
+impl<'de> Deserialize<'de> for Sample {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Values;
+
+        impl<'de> de::Visitor<'de> for Values {
+            type Value = Sample;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a list of whole numbers and nulls")
+            }
+
+            fn visit_seq<A: de::SeqAccess<'de>>(self, mut list: A) -> Result<Sample, A::Error> {
+                let mut values = Vec::with_capacity(Metric::ALL.len());
+                while let Some(value) = list.next_element()? {
+                    values.push(value);
+                }
+                Ok(Sample(values))
+            }
+        }
+
+        deserializer.deserialize_seq(Values)
+    }
+}
 
 impl Sample {
     pub fn get(&self, metric: Metric) -> Option<i64> {

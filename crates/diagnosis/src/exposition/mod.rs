@@ -18,6 +18,8 @@ use self::unit::Unit;
 use crate::catalogue;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// Eight cards give at most 168. Each costs a line of every family, so this bounds the page.
+const UNITS_PER_HOST: usize = 512;
 
 pub struct Host<'a> {
     pub name: &'a str,
@@ -48,7 +50,8 @@ pub fn render(host: &Host) -> String {
     });
     page.family("gpuward_gpu_answering", Kind::Gauge, "Whether NVML gives the GPU's readings.", answering);
 
-    let units: Vec<_> = host.cards.iter().flat_map(|card| Unit::all(host, status, card, &of_host)).collect();
+    let units = host.cards.iter().flat_map(|card| Unit::all(host, status, card, &of_host));
+    let units: Vec<_> = units.take(UNITS_PER_HOST).collect();
     for family in FAMILIES {
         let series = units.iter().filter_map(|unit| Some((&unit.labels, (family.read)(unit)?)));
         page.family(family.name, family.kind, family.help, series);

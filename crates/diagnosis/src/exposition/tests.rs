@@ -149,3 +149,17 @@ fn a_shared_gpu_has_one_pod_or_a_series_for_each_job_and_their_names_stay_text()
     );
     assert_eq!(machine.series().len(), 4);
 }
+
+#[test]
+fn instances_and_jobs_do_not_multiply() {
+    let mut machine = Machine::reading(&[(Metric::Temperature, 40)]);
+    let instance =
+        |id| MigInstance { uuid: String::new(), gpu_instance: Some(id), profile: None, memory_mib: None };
+    machine.card.mig_instances = (0..16).map(instance).collect();
+    let job = |id: u32| {
+        let workload = Workload { slurm_job: Some(id.to_string()), ..Workload::default() };
+        Process { gpu_instance: Some(id % 16), workload, ..Process::default() }
+    };
+    machine.slot.processes = Some((0..256).map(job).collect());
+    assert_eq!(machine.series().iter().filter(|line| line.starts_with("DEV_GPU_TEMP")).count(), 16);
+}

@@ -9,8 +9,8 @@ use gpuward_protocol::{Metric, Sample};
 use super::Host;
 use super::labels::Labels;
 
-/// Each Slurm job repeats all of a GPU's series, so their number has a bound.
-const JOBS_PER_UNIT: usize = 16;
+/// Each Slurm job repeats all of a GPU's series, so their number has a bound. A card's MIG instances share it.
+const JOBS_PER_CARD: usize = 16;
 
 pub struct Unit<'a> {
     pub labels: Labels,
@@ -37,7 +37,9 @@ impl<'a> Unit<'a> {
             .with("DCGM_FI_DRIVER_VERSION", host.driver_version);
 
         let mut units = Vec::new();
-        for instance in gpu_instances(card) {
+        let instances = gpu_instances(card);
+        let most_jobs = JOBS_PER_CARD.div_ceil(instances.len());
+        for instance in instances {
             let id = instance.and_then(|instance| instance.gpu_instance);
             let labels = of_card
                 .clone()
@@ -45,7 +47,7 @@ impl<'a> Unit<'a> {
                 .with("GPU_I_ID", id.map(|id| id.to_string()).as_deref());
             let users = processes.iter().filter(|process| id.is_none() || process.gpu_instance == id);
             let unit = |labels| Self { labels, last_xid, card, instance, sample };
-            units.extend(with_users(labels, users).into_iter().map(unit));
+            units.extend(with_users(labels, users).into_iter().take(most_jobs).map(unit));
         }
         units
     }
@@ -109,8 +111,6 @@ fn with_users<'p>(labels: Labels, processes: impl Iterator<Item = &'p Process> +
     let jobs: BTreeSet<_> = workloads.filter_map(|workload| workload.slurm_job.as_deref()).collect();
     match jobs.is_empty() {
         true => vec![labels],
-        false => {
-            jobs.iter().take(JOBS_PER_UNIT).map(|job| labels.clone().with("hpc_job", Some(job))).collect()
-        }
+        false => jobs.iter().map(|job| labels.clone().with("hpc_job", Some(job))).collect(),
     }
 }

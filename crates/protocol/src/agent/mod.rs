@@ -9,13 +9,17 @@
 //! A refusal is a [`Problem`](crate::api::Problem), whose [code](crate::api::ProblemCode) says what to do.
 
 mod action;
+mod check;
 mod deep;
 mod enrolment;
 mod event;
 mod inventory;
 mod job;
 pub mod limits;
+mod newer;
 mod probe;
+#[cfg(test)]
+mod promises;
 mod report;
 mod status;
 mod survey;

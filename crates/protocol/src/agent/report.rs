@@ -49,7 +49,7 @@ pub struct SlotSample {
     pub pci: PciAddress,
     pub values: Sample,
     /// Empty unless the card is in MIG mode.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub instances: Vec<InstanceSample>,
 }
 
