@@ -9,10 +9,10 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from figures import Figures, Interval
-from job import FLOP_A_STEP, Job, Step, launches, products
+from job import FLOP_A_STEP, Job, Step, launches, products, products_of_zeroes
 from stack import Gpuward
 from usage import Usage
 
@@ -44,24 +44,37 @@ def measure(figures: Figures, gpuward: Gpuward, job: Job, seconds: int) -> None:
     def pause(on: bool) -> None:
         gpuward.command(*(["resume"] if on else ["pause", "--for=10m"]))
 
-    for switch in (Switch("running against frozen", 0.5, freeze), Switch("restarting against paused", 1, pause)):
-        blocks = interleave(gpuward, job, products, switch, seconds * 1.25)
-        rate, change, noise = contrast(blocks, lambda steps: 1 / statistics.fmean(steps))
+    def throughput(name: str, switch: Switch, work: Callable[[], Step], share: float) -> None:
+        blocks = interleave(gpuward, job, work, switch, seconds * share)
+        rate, change, noise = contrast(blocks, steps_a_second)
         figures.target(
             change.mean - change.margin >= -0.002,
-            f"{switch.name}, {len(blocks)} blocks: matrix products at {rate * FLOP_A_STEP / 1e12:.1f} TFLOP/s "
+            f"{switch.name}, {len(blocks)} blocks: {name} at {rate * FLOP_A_STEP / 1e12:.1f} TFLOP/s "
             f"change by {change}; at least -0.2%. Off against off: {noise}",
         )
 
-        blocks = interleave(gpuward, job, launches, switch, seconds * 0.75)
+    def latency(switch: Switch, share: float) -> None:
+        blocks = interleave(gpuward, job, launches, switch, seconds * share)
         p99, change, noise = contrast(blocks, lambda steps: sorted(steps)[len(steps) * 99 // 100])
         figures.target(
             change.mean <= abs(noise.mean) + noise.margin,
             f"{switch.name}, {len(blocks)} blocks: a p99 launch of {p99 * 1e6:.1f} µs "
             f"changes by {change}; within off against off: {noise}",
         )
-        rate, change, noise = contrast(blocks, lambda steps: 1 / statistics.fmean(steps))
+        rate, change, noise = contrast(blocks, steps_a_second)
         figures.note(f"{switch.name}: {rate:,.0f} launches a second change by {change}. Off against off: {noise}")
+
+    frozen, paused = Switch("running against frozen", 1, freeze), Switch("restarting against paused", 1, pause)
+    # The noisier a figure, the more time it gets.
+    throughput("products", frozen, products, 2)
+    throughput("products of zeroes", frozen, products_of_zeroes, 0.45)
+    latency(replace(frozen, round_seconds=0.25), 0.6)
+    throughput("products of zeroes", paused, products_of_zeroes, 0.65)
+    latency(paused, 0.65)
+
+
+def steps_a_second(steps: list[float]) -> float:
+    return 1 / statistics.fmean(steps)
 
 
 def interleave(gpuward: Gpuward, job: Job, work: Callable[[], Step], switch: Switch, seconds: float) -> list[Block]:

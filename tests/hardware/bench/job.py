@@ -16,11 +16,12 @@ FLOP_A_STEP = PRODUCTS_A_STEP * 2 * SIDE**3
 Step = Callable[[], None]
 
 
-def products() -> Step:
-    """Large matrix products by cuBLAS, of random numbers."""
+def products(of_zeroes: bool = False) -> Step:
+    """Large matrix products by cuBLAS. Random numbers hold a card at its power limit, where its clock wanders."""
     import torch
 
-    left, right, product = (torch.randn(SIDE, SIDE, dtype=torch.bfloat16, device="cuda") for _ in range(3))
+    fill = torch.zeros if of_zeroes else torch.randn
+    left, right, product = (fill(SIDE, SIDE, dtype=torch.bfloat16, device="cuda") for _ in range(3))
 
     def step() -> None:
         for _ in range(PRODUCTS_A_STEP):
@@ -28,6 +29,11 @@ def products() -> Step:
         torch.cuda.synchronize()
 
     return step
+
+
+def products_of_zeroes() -> Step:
+    """These draw less power, so that a small loss stands out, and is not repaid by a higher clock."""
+    return products(of_zeroes=True)
 
 
 def launches() -> Step:
