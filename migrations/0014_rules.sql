@@ -22,10 +22,11 @@ CREATE TABLE rule_rounds (
 INSERT INTO rule_rounds DEFAULT VALUES;
 
 -- A GPU that matches a rule, or has yet to recover from it. A steady one is not written at each round.
+-- Hosts and GPUs are never deleted, and keys to them would lock the whole fleet's rows for a rule that matches it.
 CREATE TABLE rule_streaks (
     rule_id bigint REFERENCES rules,
-    host_id bigint REFERENCES hosts,
-    gpu_id  bigint REFERENCES gpus,
+    host_id bigint,
+    gpu_id  bigint,
     streak  jsonb NOT NULL,
     firing  boolean NOT NULL GENERATED ALWAYS AS ((streak -> 'firing')::boolean) STORED,
     PRIMARY KEY (rule_id, host_id, gpu_id)

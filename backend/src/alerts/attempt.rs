@@ -29,6 +29,8 @@ pub struct Claimed {
     incident_id: Option<IncidentId>,
     created_at: Timestamp,
     expires_at: Option<Timestamp>,
+    #[sqlx(rename = "next_attempt_at")]
+    pub leased_until: Timestamp,
     attempts: i32,
     failures: i32,
     #[sqlx(flatten)]

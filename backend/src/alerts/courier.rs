@@ -161,6 +161,8 @@ async fn lease(db: &mut PgConnection, channel: i64, now: Timestamp, limit: usize
 async fn run(sender: Sender<'_>, errand: Errand) -> Result<()> {
     let Sender { app, endpoint, .. } = sender;
     match errand {
+        // This server was frozen. Another may have sent the notice since, and the one that follows it too.
+        Errand::Deliver(delivery) if app.clock.now() >= delivery.leased_until => Ok(()),
         Errand::Deliver(delivery) => {
             let reply = sender.send(&delivery.letter).await;
             attempt::record(app, endpoint, &delivery, reply).await

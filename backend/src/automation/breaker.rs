@@ -69,7 +69,9 @@ async fn cause(db: &mut PgConnection, settings: &Settings, now: Timestamp) -> Re
         return Ok(None);
     }
     let recent = faults::since(db, counts_from(settings, now), i64::MAX).await?;
-    if let Some(surge) = surge(&recent, &settings.limits, fleet_size(db).await?) {
+    if !recent.is_empty()
+        && let Some(surge) = surge(&recent, &settings.limits, fleet_size(db).await?)
+    {
         return Ok(Some(surge));
     }
     // By host, so that one bad host which climbs its ladder does not stop the fleet. Nor do long jobs.

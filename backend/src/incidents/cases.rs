@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 use gpuward_diagnosis::health::{self, Case, HostView, Notes, ProgramFault, Verdict};
-use gpuward_protocol::agent::Process;
+use gpuward_protocol::agent::{Observation, ProbeOutcome, Process};
 use gpuward_protocol::api::{Change, Rung};
 use gpuward_protocol::{
     BootId, Class, FindingKind, HostId, IncidentId, PciAddress, RepairKind, Severity, Timestamp,
@@ -127,8 +127,8 @@ pub async fn diagnose(
     // A repair has its own deadline for a host that does not come back.
     let view = host.view(host.silent && acting.is_none());
     // They bear only on a fault, and most reports have none.
-    let program_faults =
-        if before.is_empty() && news.is_empty() { Vec::new() } else { program_faults(work, host.id).await? };
+    let is_quiet = before.is_empty() && news.iter().all(is_passing_probe);
+    let program_faults = if is_quiet { Vec::new() } else { program_faults(work, host.id).await? };
     let view = HostView { program_faults: &program_faults, ..view };
     let mut after = health::assess(&view, before.clone(), &sightings, work.now);
     let dismissed_until = dismissals::apply(work, host.id, &mut after).await?;
@@ -148,6 +148,10 @@ pub async fn diagnose(
         .chain(health::next_look(&view, work.now))
         .chain(dismissed_until)
         .min())
+}
+
+fn is_passing_probe(event: &NewEvent<'_>) -> bool {
+    matches!(event.sighting.observation, Observation::Probe(result) if result.outcome == ProbeOutcome::Pass)
 }
 
 async fn store(

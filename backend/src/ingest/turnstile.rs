@@ -62,6 +62,7 @@ pub struct Turnstile {
 }
 
 struct Queue {
+    length: usize,
     places: Semaphore,
     turns: Semaphore,
 }
@@ -74,7 +75,8 @@ pub struct Turn<'a> {
 impl Default for Turnstile {
     /// The queues are short, because an agent sends nothing newer while its report waits.
     fn default() -> Self {
-        let queue = |places, turns| Queue { places: Semaphore::new(places), turns: Semaphore::new(turns) };
+        let queue =
+            |length, turns| Queue { length, places: Semaphore::new(length), turns: Semaphore::new(turns) };
         Self { urgent: queue(512, 3), ordinary: queue(256, 3), bulk: queue(32, 2), hosts: Mutex::default() }
     }
 }
@@ -83,6 +85,12 @@ impl Turnstile {
     pub async fn pass(&self, host: HostId, lane: Lane) -> Result<Turn<'_>> {
         let turn = tokio::time::timeout(CONNECTION_WAIT, self.wait(host, lane)).await.ok().flatten();
         turn.ok_or_else(|| Error::new(ProblemCode::Unavailable, "The server is busy. Try again shortly."))
+    }
+
+    /// How many reports wait in each lane.
+    pub fn queued(&self) -> [(&'static str, usize); 3] {
+        [("urgent", &self.urgent), ("ordinary", &self.ordinary), ("bulk", &self.bulk)]
+            .map(|(lane, queue)| (lane, queue.length - queue.places.available_permits()))
     }
 
     async fn wait(&self, host: HostId, lane: Lane) -> Option<Turn<'_>> {

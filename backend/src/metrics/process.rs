@@ -34,12 +34,12 @@ pub fn measure(app: &App, snapshot: &Snapshot) -> Result<()> {
     pool.with_label_values(&["busy"]).set((all - idle).max(0.0));
     let limit = app.pool.options().get_max_connections();
     snapshot.gauge("gpuward_database_connections_max", "The most that it opens.", Some(limit.into()))?;
-    let queued = app.batcher.queued() as f64;
-    snapshot.gauge(
-        "gpuward_ingest_queued_reports",
-        "Routine reports that wait for the next write.",
-        Some(queued),
-    )
+    let queues =
+        snapshot.gauges("gpuward_ingest_queued_reports", "Reports that wait to be written.", &["lane"])?;
+    for (lane, queued) in app.turnstile.queued().into_iter().chain([("routine", app.batcher.queued())]) {
+        queues.with_label_values(&[lane]).set(queued as f64);
+    }
+    Ok(())
 }
 
 fn resident_bytes() -> Option<f64> {
