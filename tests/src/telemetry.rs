@@ -1,10 +1,15 @@
 //! Samples, before and after they are packed.
 
-use chrono::{DurationRound, SecondsFormat, TimeDelta};
-use gpuward_protocol::api::Series;
-use gpuward_protocol::{Timestamp, Unit};
+use std::collections::BTreeMap;
 
-use crate::support::{ScriptedHost, Site, eventually};
+use chrono::{DurationRound, SecondsFormat, TimeDelta};
+use gpuward_protocol::agent::{Frame, SlotSample};
+use gpuward_protocol::api::Series;
+use gpuward_protocol::{Metric, Timestamp, Unit};
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::support::{ScriptedHost, Site, eventually, slot};
 
 /// A host, and the start of an hour that ended some hours ago. Samples are taken 5 s into a step, which keeps
 /// them clear of its edges whatever the delay of a report.
@@ -30,7 +35,12 @@ async fn watts(site: &Site, uuid: &str, from: Timestamp) -> Vec<Option<f64>> {
 
 async fn pack(site: &Site) {
     site.advance(2 * 3600);
-    eventually("the frames are packed", async || (site.count("frames").await == 0).then_some(())).await;
+    let is_packed = async || {
+        // This wakes a packer whose last pass failed.
+        site.advance(0);
+        (site.count("frames").await == 0).then_some(())
+    };
+    eventually("the frames are packed", is_packed).await;
 }
 
 #[tokio::test]
@@ -51,7 +61,7 @@ async fn packing_changes_no_series_and_late_samples_find_their_place() {
     assert_eq!(watts(&site, "GPU-node-1-1", hour).await, []);
 
     pack(&site).await;
-    assert_eq!((site.count("chunks").await, site.count("rollups").await), (2, 2));
+    assert_eq!(site.count("chunks").await, 2);
     assert_eq!(series(&site, "GPU-node-1-0", hour, "metric=power").await.points, fresh.points);
 
     sample(&mut host, hour, &[(30, 150), (45, 250)]);
@@ -72,6 +82,109 @@ async fn packing_changes_no_series_and_late_samples_find_their_place() {
     }
 }
 
+/// Some steps of packing fail between a chunk and its rollup, as if their server had been killed there.
+const CRASHES: &str = "
+    CREATE SEQUENCE writes;
+    CREATE FUNCTION crash() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        IF nextval('writes') IN (2, 9, 20, 31, 38) THEN RAISE 'killed'; END IF;
+        RETURN NEW;
+    END $$;
+    CREATE TRIGGER crash BEFORE INSERT ON rollups FOR EACH ROW EXECUTE FUNCTION crash()";
+
+/// Each GPU's temperatures, by the second in which they were taken.
+type Model = BTreeMap<String, BTreeMap<i64, i64>>;
+
+async fn assert_charts_show(site: &Site, start: Timestamp, model: &Model) {
+    let to = (start + TimeDelta::hours(6)).to_rfc3339_opts(SecondsFormat::Secs, true);
+    for (uuid, samples) in model {
+        for (points, step_seconds) in [(10_000, None), (5, Some(7200))] {
+            let series =
+                series(site, uuid, start, &format!("metric=temperature&points={points}&to={to}")).await;
+            assert_eq!(series.step_seconds, step_seconds);
+            let step = step_seconds.map_or(10, u64::cast_signed);
+            let mut steps = BTreeMap::<_, Vec<_>>::new();
+            samples
+                .iter()
+                .for_each(|(second, &value)| steps.entry(second / step).or_default().push(value as f64));
+            let drawn: Vec<_> = series.points.iter().filter(|point| point.value.is_some()).collect();
+            assert_eq!(drawn.len(), steps.len(), "{uuid} in steps of {step}");
+            for (point, (number, values)) in drawn.into_iter().zip(steps) {
+                let mean = values.iter().sum::<f64>() / values.len() as f64;
+                let bound = |pick: fn(f64, f64) -> f64| step_seconds.and(values.iter().copied().reduce(pick));
+                assert_eq!(
+                    (point.at.timestamp() / step, point.min, point.max),
+                    (number, bound(f64::min), bound(f64::max))
+                );
+                assert!((point.value.unwrap() - mean).abs() < 1e-9, "{uuid}: {point:?} should be {mean}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn two_crashing_packers_lose_and_double_nothing_of_late_and_repeated_samples() {
+    let site = Site::start().await;
+    let _second = site.second_server().await;
+    sqlx::raw_sql(CRASHES).execute(site.server.pool()).await.unwrap();
+    // The first rounds come before the day is over, and the last ones after.
+    let midnight = site.clock.now().duration_round_up(TimeDelta::days(1)).unwrap();
+    let start = midnight - TimeDelta::hours(3);
+    site.clock.advance(start + TimeDelta::hours(6) - site.clock.now());
+    let mut hosts = [site.host("node-0").await, site.host("node-1").await];
+    let (mut chance, mut model) = (SmallRng::seed_from_u64(1), Model::new());
+    for round in 0..4 {
+        for host in [0, 1, 0, 1] {
+            // So few moments that many are drawn again, in one report, one partition or another.
+            let moments: Vec<i64> = (0..25).map(|_| chance.random_range(0..120)).collect();
+            for moment in moments.into_iter().chain([0]) {
+                let at = start + TimeDelta::seconds(moment * 180 + 2);
+                let slots = (0..2).filter(|_| moment == 0 || chance.random_bool(0.7)).collect::<Vec<_>>();
+                let gpus = slots.into_iter().map(|index| {
+                    let samples = model.entry(format!("GPU-node-{host}-{index}")).or_default();
+                    let degrees = *samples.entry(at.timestamp()).or_insert(chance.random_range(20..90));
+                    SlotSample::new(slot(index), [(Metric::Temperature, degrees)].into_iter().collect())
+                });
+                let frame = Frame { at: hosts[host].stamp(at), gpus: gpus.collect() };
+                hosts[host].frames.push(frame);
+            }
+            hosts[host].report().await.ok();
+        }
+        assert_charts_show(&site, start, &model).await;
+        pack(&site).await;
+        assert_charts_show(&site, start, &model).await;
+        if round == 1 {
+            assert_eq!(site.count("rollups WHERE NOT is_day").await, 6);
+            site.advance(86_400);
+        }
+    }
+    assert_eq!((site.count("chunks").await, site.count("rollups").await), (12, 4));
+    assert_eq!(site.count("writes WHERE last_value > 38").await, 1);
+}
+
+#[tokio::test]
+async fn damage_is_a_gap_and_stops_no_packing() {
+    let site = Site::start().await;
+    let (mut host, hour) = host_with_a_past(&site).await;
+    sample(&mut host, hour, &[(0, 100), (3600, 200)]);
+    host.report().await.ok();
+    pack(&site).await;
+    for samples in [[(10, 300)], [(3610, 400)]] {
+        sample(&mut host, hour, &samples);
+        host.report().await.ok();
+    }
+    let damage = "
+        UPDATE chunks SET data = set_bit(data, 3, 1 - get_bit(data, 3)) WHERE hour = (SELECT min(hour) FROM chunks);
+        UPDATE frames SET data = substring(data FOR 9) WHERE last_at = (SELECT max(last_at) FROM frames)";
+    sqlx::raw_sql(damage).execute(site.server.pool()).await.unwrap();
+    assert_eq!(watts(&site, "GPU-node-1-0", hour).await, [Some(300.0), None, Some(200.0)]);
+    pack(&site).await;
+    assert_eq!(watts(&site, "GPU-node-1-0", hour).await, [Some(300.0), None, Some(200.0)]);
+
+    // The rollup still knows what the damaged chunk held.
+    let hourly = series(&site, "GPU-node-1-0", hour, "metric=power&points=1").await;
+    assert_eq!(hourly.points[0].min, Some(100.0));
+}
+
 #[tokio::test]
 async fn rollups_outlive_samples() {
     let site = Site::start().await;
@@ -82,8 +195,8 @@ async fn rollups_outlive_samples() {
     site.advance(15 * 86_400);
     eventually("the samples expire", async || (site.count("chunks").await == 0).then_some(())).await;
 
-    // Neither a straggler nor its packing may replace the summary of the whole hour.
-    sample(&mut host, hour, &[(30, 9)]);
+    // A straggler joins the summary of the whole hour, and a repeat does not.
+    sample(&mut host, hour, &[(10, 200), (30, 20)]);
     host.report().await.ok();
     pack(&site).await;
     let series = series(&site, "GPU-node-1-0", hour, "metric=power").await;
@@ -96,7 +209,7 @@ async fn rollups_outlive_samples() {
     assert_eq!(
         points,
         [
-            (0, Some(100.0), Some(300.0), Some(600.0)),
+            (0, Some(20.0), Some(230.0), Some(600.0)),
             (1, None, None, None),
             (2, Some(50.0), Some(50.0), Some(50.0))
         ]
@@ -123,10 +236,11 @@ async fn a_replaced_card_keeps_its_own_samples() {
 }
 
 #[tokio::test]
-async fn reports_that_arrive_together_are_each_stored() {
+async fn reports_that_arrive_together_are_each_stored_and_packed() {
     let site = Site::start().await;
     let mut hosts = Vec::new();
-    for number in 0..20 {
+    // More than the packer takes in one step.
+    for number in 0..34 {
         hosts.push(site.host(&format!("node-{number}")).await);
     }
     let reports = hosts.iter_mut().zip(0..).map(async |(host, watts)| {
@@ -134,8 +248,10 @@ async fn reports_that_arrive_together_are_each_stored() {
         host.report_routinely().await.ok();
     });
     futures_util::future::join_all(reports).await;
-    for number in 0..20 {
-        let from = site.clock.now() - TimeDelta::hours(1);
+    let from = site.clock.now() - TimeDelta::hours(1);
+    assert_eq!(site.count("frames").await, 34);
+    pack(&site).await;
+    for number in 0..34 {
         assert_eq!(watts(&site, &format!("GPU-node-{number}-0"), from).await, [Some(f64::from(number))]);
     }
 }

@@ -7,8 +7,8 @@ use sqlx::PgConnection;
 use super::quoted;
 
 /// These describe one database, and the migrations fill them in the next.
-const LOCAL: [&str; 2] = ["_sqlx_migrations", "origin"];
-const TELEMETRY: [&str; 3] = ["frames", "chunks", "rollups"];
+const LOCAL: [&str; 3] = ["_sqlx_migrations", "origin", "packing"];
+const TELEMETRY: [&str; 5] = ["frames", "chunks", "rollups", "remote_queue", "remote_newest"];
 
 /// A table that holds rows itself, which a partitioned one does not.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, sqlx::FromRow)]

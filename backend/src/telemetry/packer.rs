@@ -1,195 +1,123 @@
-//! Packing finished partitions, and deleting what is past its retention.
+//! Working through finished partitions, a few hosts at a time.
 //!
-//! Packing a host again gives the same chunks, so a crash at any point loses and doubles nothing.
+//! Each step is one transaction, which locks the row of `packing` and moves it on. Any server may take the
+//! next step, and one that is killed loses only the step that it was in.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::TimeDelta;
-use gpuward_protocol::{HostId, PciAddress, Timestamp};
-use sqlx::{Connection, PgConnection};
+use futures_util::TryStreamExt;
+use gpuward_protocol::{HostId, Timestamp};
+use sqlx::{AssertSqlSafe, PgConnection};
 
-use super::chunk::{Chunk, Samples, column_of};
-use super::partitions::Partition;
-use super::points::Summary;
-use super::{Millis, frames, hour_of, timestamp};
+use super::merging::Merger;
+use super::partitions::{self, Partition};
 use crate::app::App;
 use crate::error::Result;
 use crate::worker::Worker;
 
-/// The advisory lock that lets one server pack at a time.
-const PACKING: i64 = 0x6777_0002;
 /// How long after its hour a partition stays open, for slow requests and other servers' clocks.
 const GRACE: TimeDelta = TimeDelta::minutes(5);
-/// A host's rows are packed this many bytes at a time, which bounds memory after a long outage.
-const BYTES_AT_ONCE: i64 = 4 << 20;
+/// Rows are packed this many bytes at a time, which bounds memory after a long outage.
+const BYTES_AT_ONCE: usize = 4 << 20;
+const HOSTS_PER_STEP: usize = 32;
+/// Unless it is behind, the packer rests this many times as long as it works, to leave the CPU to alerts.
+const REST: u32 = 2;
+/// How often, a second apart, a pass tries for the lock of a partition that is in use.
+const TRIES: u32 = 5;
 
 pub struct Packer;
+
+enum Step {
+    /// There is nothing to pack, or another server is at it.
+    Idle,
+    Taken,
+    /// The next partition is waiting already.
+    Behind,
+}
 
 impl Worker for Packer {
     const NAME: &str = "packing telemetry";
     const PERIOD: Duration = Duration::from_secs(60);
 
     async fn pass(&mut self, app: &App) -> Result<()> {
-        let now = app.clock.now();
-        app.partitions.prepare(&app.pool, now).await?;
-        let mut db = app.pool.acquire().await?;
-        let finished = async |db: &mut PgConnection| -> Result<Vec<_>> {
-            Ok(Partition::all(db)
-                .await?
-                .into_iter()
-                .filter(|partition| partition.end() + GRACE <= now)
-                .collect())
-        };
-        if finished(&mut db).await?.is_empty() {
-            return Ok(());
-        }
-        // The lock lasts as long as the connection, however this pass ends.
-        db.close_on_drop();
-        if !sqlx::query_scalar::<_, bool>("SELECT pg_try_advisory_lock($1)")
-            .bind(PACKING)
-            .fetch_one(&mut *db)
-            .await?
-        {
-            return Ok(());
-        }
-        for partition in finished(&mut db).await? {
-            pack(&mut db, partition, now - app.retention.samples).await?;
-        }
-        for (delete, keep) in [
-            ("DELETE FROM chunks WHERE hour < $1", app.retention.samples),
-            ("DELETE FROM rollups WHERE hour < $1", app.retention.rollups),
-        ] {
-            sqlx::query(delete).bind(now - keep - TimeDelta::hours(1)).execute(&mut *db).await?;
-        }
-        Ok(())
-    }
-}
-
-async fn pack(db: &mut PgConnection, partition: Partition, kept_since: Timestamp) -> Result<()> {
-    partition.seal(db).await?;
-    let mut host = HostId(0);
-    while let Some(next) = next_host(db, partition, host).await? {
-        host = next;
-        for (from, to) in stretches(db, partition, host).await? {
-            let rows: Vec<Vec<u8>> = sqlx::query_scalar(
-                "SELECT data FROM frames
-                 WHERE received_at >= $1 AND received_at < $2 AND host_id = $3 AND last_at BETWEEN $4 AND $5",
-            )
-            .bind(partition.start())
-            .bind(partition.end())
-            .bind(host)
-            .bind(from)
-            .bind(to)
-            .fetch_all(&mut *db)
-            .await?;
-            let mut transaction = db.begin().await?;
-            for ((pci, hour), samples) in by_slot_and_hour(&rows) {
-                store(&mut transaction, host, pci, timestamp(hour), samples, kept_since).await?;
+        let mut tries = 0;
+        loop {
+            let (began, now) = (Instant::now(), app.clock.now());
+            // Deleting comes first, since on a full disk nothing else may work.
+            let has_expired = app.retention.expire_some(&app.pool, now).await?;
+            app.partitions.prepare_ahead(&app.pool, now).await?;
+            match step(app, now).await {
+                Ok(Step::Idle) if !has_expired => return Ok(()),
+                Ok(Step::Idle | Step::Taken) => tokio::time::sleep(began.elapsed() * REST).await,
+                Ok(Step::Behind) => {}
+                Err(error) if partitions::gave_way(&error) && tries < TRIES => {
+                    tries += 1;
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                Err(error) => return Err(error),
             }
-            transaction.commit().await?;
         }
     }
-    partition.drop(db).await
 }
 
-async fn next_host(db: &mut PgConnection, partition: Partition, after: HostId) -> Result<Option<HostId>> {
-    let query = sqlx::query_scalar(
-        "SELECT min(host_id) FROM frames WHERE received_at >= $1 AND received_at < $2 AND host_id > $3",
-    );
-    Ok(query.bind(partition.start()).bind(partition.end()).bind(after).fetch_one(db).await?)
-}
-
-/// Splits a host's rows, by their last sample's time, into stretches of about [`BYTES_AT_ONCE`].
-async fn stretches(
-    db: &mut PgConnection,
-    partition: Partition,
-    host: HostId,
-) -> Result<Vec<(Timestamp, Timestamp)>> {
-    let query = sqlx::query_as(
-        "SELECT min(last_at), max(last_at) FROM (
-             SELECT last_at, sum(octet_length(data)) OVER (ORDER BY last_at) / $4 AS stretch
-             FROM frames WHERE received_at >= $1 AND received_at < $2 AND host_id = $3
-         ) sized GROUP BY stretch ORDER BY stretch",
-    );
-    Ok(query
-        .bind(partition.start())
-        .bind(partition.end())
-        .bind(host)
-        .bind(BYTES_AT_ONCE)
-        .fetch_all(db)
-        .await?)
-}
-
-fn by_slot_and_hour(rows: &[Vec<u8>]) -> BTreeMap<(PciAddress, Millis), Samples> {
-    let mut groups = BTreeMap::<_, Samples>::new();
-    // A damaged row must not stop all packing until the disk is full.
-    let readable = rows
-        .iter()
-        .filter_map(|row| frames::decode(row).inspect_err(|error| tracing::error!("{error:#}")).ok());
-    for frame in readable.flatten() {
-        let at = frame.at;
-        for (pci, sample) in frame.into_samples() {
-            groups.entry((pci, hour_of(at))).or_default().insert(at, sample);
-        }
-    }
-    groups
-}
-
-/// Adds samples to a slot's hour, which may have been packed before.
-async fn store(
-    db: &mut PgConnection,
-    host: HostId,
-    pci: PciAddress,
-    hour: Timestamp,
-    mut samples: Samples,
-    kept_since: Timestamp,
-) -> Result<()> {
-    let earlier: Option<Vec<u8>> =
-        sqlx::query_scalar("SELECT data FROM chunks WHERE (host_id, pci, hour) = ($1, $2, $3)")
-            .bind(host)
-            .bind(pci)
-            .bind(hour)
-            .fetch_optional(&mut *db)
-            .await?;
-    // Where the hour's samples have expired, these few must not replace the rollup of them all.
-    let is_whole = earlier.is_some() || hour >= kept_since;
-    let packing = tokio::task::spawn_blocking(move || {
-        if let Some(bytes) = earlier {
-            samples.append(&mut Chunk::open(&bytes)?.samples()?);
-        }
-        anyhow::Ok((Chunk::pack(&samples)?, summaries(&samples)))
-    });
-    let (data, summaries) = packing.await.map_err(anyhow::Error::from)??;
-    let column = |field: fn(&Summary) -> i64| {
-        summaries.iter().map(|summary| summary.as_ref().map(field)).collect::<Vec<_>>()
+async fn step(app: &App, now: Timestamp) -> Result<Step> {
+    let mut transaction = app.pool.begin().await?;
+    let progress = sqlx::query_as("SELECT hour, host_id FROM packing FOR UPDATE SKIP LOCKED");
+    let Some((hour, done)): Option<(Option<Timestamp>, HostId)> =
+        progress.fetch_optional(&mut *transaction).await?
+    else {
+        return Ok(Step::Idle);
     };
-    sqlx::query(
-        "WITH rollup AS (
-             INSERT INTO rollups (host_id, pci, hour, count, min, mean, max) VALUES ($1, $2, $3, $5, $6, $7, $8)
-             ON CONFLICT (host_id, pci, hour) DO UPDATE SET count = $5, min = $6, mean = $7, max = $8 WHERE $9
-             RETURNING hour
-         )
-         INSERT INTO chunks (host_id, pci, hour, data) SELECT $1, $2, hour, $4 FROM rollup
-         ON CONFLICT (host_id, pci, hour) DO UPDATE SET data = $4",
-    )
-    .bind(host)
-    .bind(pci)
-    .bind(hour)
-    .bind(data)
-    .bind(column(|summary| summary.count))
-    .bind(column(|summary| summary.min))
-    .bind(summaries.iter().map(|summary| summary.map(|summary| summary.mean)).collect::<Vec<_>>())
-    .bind(column(|summary| summary.max))
-    .bind(is_whole)
-    .execute(db)
-    .await?;
-    Ok(())
+    let mut finished = Partition::all(&mut transaction).await?;
+    finished.retain(|partition| partition.end() + GRACE <= now);
+    let Some(&partition) = finished.first() else { return Ok(Step::Idle) };
+
+    let (hour, done) = if hour != Some(partition.start()) {
+        partition.seal(&mut transaction).await?;
+        (Some(partition.start()), HostId(0))
+    } else if let Some(last) = pack_hosts(app, &mut transaction, partition, done, now).await? {
+        (hour, last)
+    } else {
+        partition.drop(&mut transaction).await?;
+        (None, HostId(0))
+    };
+    let advance = sqlx::query("UPDATE packing SET hour = $1, host_id = $2");
+    advance.bind(hour).bind(done).execute(&mut *transaction).await?;
+    transaction.commit().await?;
+    Ok(if finished.len() > 1 { Step::Behind } else { Step::Taken })
 }
 
-fn summaries(samples: &Samples) -> Vec<Option<Summary>> {
-    let width = samples.values().map(|sample| sample.0.len()).max().unwrap_or_default();
-    (0..width)
-        .map(|index| column_of(samples, index).flatten().map(Summary::of).reduce(Summary::merge))
-        .collect()
+/// Packs the next few hosts, and gives the last of them.
+async fn pack_hosts(
+    app: &App,
+    transaction: &mut PgConnection,
+    partition: Partition,
+    after: HostId,
+    now: Timestamp,
+) -> Result<Option<HostId>> {
+    // A host's rows stream in on a connection of their own, while the transaction takes what is packed.
+    let mut reader = app.pool.acquire().await?;
+    let (name, mut last) = (partition.name(), None);
+    for _ in 0..HOSTS_PER_STEP {
+        let next = AssertSqlSafe(format!("SELECT min(host_id) FROM {name} WHERE host_id > $1"));
+        let next = sqlx::query_scalar::<_, Option<HostId>>(next).bind(last.unwrap_or(after));
+        let Some(host) = next.fetch_one(&mut *reader).await? else { break };
+        let merger = Merger { host, kept_since: now - app.retention.rollups, packed_until: partition.end() };
+
+        let select = AssertSqlSafe(format!("SELECT data FROM {name} WHERE host_id = $1"));
+        let mut stream = sqlx::query_scalar::<_, Vec<u8>>(select).bind(host).fetch(&mut *reader);
+        let (mut rows, mut bytes) = (Vec::new(), 0);
+        while let Some(row) = stream.try_next().await? {
+            bytes += row.len();
+            rows.push(row);
+            if bytes >= BYTES_AT_ONCE {
+                merger.merge(transaction, std::mem::take(&mut rows)).await?;
+                bytes = 0;
+            }
+        }
+        merger.merge(transaction, rows).await?;
+        last = Some(host);
+    }
+    Ok(last)
 }

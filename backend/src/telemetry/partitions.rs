@@ -1,16 +1,19 @@
 //! The hourly partitions of the `frames` table.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use chrono::NaiveDateTime;
 use gpuward_protocol::Timestamp;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
+use sqlx::{AssertSqlSafe, PgConnection, PgPool};
 
+use super::frames::PROMPT;
 use super::{HOUR, Millis, hour_of, timestamp};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// The advisory lock under which servers make partitions.
 const MAKING: i64 = 0x6777_0001;
+const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 /// The partition of one hour. Its name and bounds are made from a number, so they are safe in SQL.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,7 +28,7 @@ impl Partition {
         timestamp(self.0 + HOUR)
     }
 
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         self.start().format("frames_%Y%m%d_%H%M").to_string()
     }
 
@@ -42,52 +45,85 @@ impl Partition {
         Ok(starts.map(|start| Self(start.and_utc().timestamp_millis())).collect())
     }
 
-    /// Waits for writes in flight and refuses later ones, so that no row can slip in behind the packer.
-    pub async fn seal(self, db: &mut PgConnection) -> Result<()> {
-        let change = "DROP CONSTRAINT IF EXISTS sealed, ADD CONSTRAINT sealed CHECK (false) NOT VALID";
-        alter(db, format!("ALTER TABLE {} {change}", self.name())).await
+    /// Attaching a table, unlike making it as a partition, holds up no report. Its rows never change and
+    /// are gone in an hour, so vacuuming them would be in vain.
+    async fn make(self, transaction: &mut PgConnection) -> Result<()> {
+        let (name, start, end) = (self.name(), self.start(), self.end());
+        let statements = format!(
+            "SET LOCAL lock_timeout = '2s';
+             CREATE TABLE {name} (LIKE frames INCLUDING STORAGE) WITH (
+                 autovacuum_vacuum_insert_threshold = -1, toast.autovacuum_vacuum_insert_threshold = -1
+             );
+             ALTER TABLE frames ATTACH PARTITION {name} FOR VALUES FROM ('{start}') TO ('{end}')"
+        );
+        run(transaction, statements).await
     }
 
-    pub async fn drop(self, db: &mut PgConnection) -> Result<()> {
-        alter(db, format!("DROP TABLE {}", self.name())).await
+    /// Waits for writes in flight and refuses later ones, so that no row can slip in behind the packer.
+    pub async fn seal(self, transaction: &mut PgConnection) -> Result<()> {
+        let change = "DROP CONSTRAINT IF EXISTS sealed, ADD CONSTRAINT sealed CHECK (false) NOT VALID";
+        run_or_give_way(transaction, &format!("ALTER TABLE {} {change}", self.name())).await
+    }
+
+    pub async fn drop(self, transaction: &mut PgConnection) -> Result<()> {
+        run_or_give_way(transaction, &format!("DROP TABLE {}", self.name())).await
     }
 }
 
-/// A change of schema queues every report behind it, so it gives up rather than wait long for its lock.
-async fn alter(db: &mut PgConnection, statement: String) -> Result<()> {
-    let mut transaction = db.begin().await?;
-    sqlx::query("SET LOCAL lock_timeout = '2s'").execute(&mut *transaction).await?;
-    sqlx::query(AssertSqlSafe(statement)).persistent(false).execute(&mut *transaction).await?;
-    Ok(transaction.commit().await?)
+/// Reports and charts queue behind a statement that waits for its lock, so this one soon gives up.
+async fn run_or_give_way(transaction: &mut PgConnection, statement: &str) -> Result<()> {
+    run(transaction, format!("SET LOCAL lock_timeout = '100ms'; {statement}")).await
+}
+
+/// Whether sealing or dropping failed only because the partition was in use.
+pub fn gave_way(error: &Error) -> bool {
+    let Error::Unavailable(sqlx::Error::Database(error)) = error else { return false };
+    error.code().as_deref() == Some(LOCK_NOT_AVAILABLE)
+}
+
+async fn run(db: &mut PgConnection, statements: String) -> Result<()> {
+    sqlx::Executor::execute(db, sqlx::raw_sql(AssertSqlSafe(statements))).await?;
+    Ok(())
 }
 
 /// Makes partitions as they are needed.
 #[derive(Default)]
 pub struct Partitions {
-    prepared_hour: AtomicI64,
+    prepared: Mutex<Range<Millis>>,
 }
 
 impl Partitions {
     /// Makes sure that a report which arrives at `now` has somewhere to go.
     pub async fn prepare(&self, pool: &PgPool, now: Timestamp) -> Result<()> {
-        let hour = hour_of(now.timestamp_millis());
-        if self.prepared_hour.load(Ordering::Relaxed) == hour {
+        self.cover(pool, now, 0).await
+    }
+
+    /// Also makes the next hour's, so that the reports at the turn of the hour wait for nothing.
+    pub(super) async fn prepare_ahead(&self, pool: &PgPool, now: Timestamp) -> Result<()> {
+        self.cover(pool, now, HOUR).await
+    }
+
+    async fn cover(&self, pool: &PgPool, now: Timestamp, ahead: Millis) -> Result<()> {
+        let wanted =
+            hour_of((now - PROMPT).timestamp_millis())..hour_of(now.timestamp_millis() + ahead) + HOUR;
+        let prepared = self.prepared().clone();
+        if prepared.start <= wanted.start && wanted.end <= prepared.end {
             return Ok(());
         }
         let mut transaction = pool.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MAKING).execute(&mut *transaction).await?;
         let existing = Partition::all(&mut transaction).await?;
-        // The next hour's is made now, so that the reports at the turn of the hour wait for nothing.
-        for partition in
-            [Partition(hour), Partition(hour + HOUR)].into_iter().filter(|new| !existing.contains(new))
-        {
-            let (name, start, end) = (partition.name(), partition.start(), partition.end());
-            let create =
-                format!("CREATE TABLE {name} PARTITION OF frames FOR VALUES FROM ('{start}') TO ('{end}')");
-            alter(&mut transaction, create).await?;
+        for partition in wanted.clone().step_by(HOUR as usize).map(Partition) {
+            if !existing.contains(&partition) {
+                partition.make(&mut transaction).await?;
+            }
         }
         transaction.commit().await?;
-        self.prepared_hour.store(hour, Ordering::Relaxed);
+        *self.prepared() = wanted;
         Ok(())
+    }
+
+    fn prepared(&self) -> MutexGuard<'_, Range<Millis>> {
+        self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

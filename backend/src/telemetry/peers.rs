@@ -9,9 +9,10 @@ use gpuward_protocol::{HostId, PciAddress, Timestamp};
 use sqlx::PgPool;
 use utoipa_axum::routes;
 
+use super::Millis;
 use super::points::{self, Summary};
-use super::series::{Grain, Stay, Wanted, round_up};
-use super::{HOUR, Millis};
+use super::series::{Grain, Wanted};
+use super::stays::Stay;
 use crate::access::Access;
 use crate::app::App;
 use crate::error::Result;
@@ -47,7 +48,7 @@ async fn get_peers(
 ) -> Result<Json<Peers>> {
     let (now, metric) = (app.clock.now(), wanted.metric);
     let (from, to, most) = wanted.checked(now)?;
-    let (scope, peers) = choose(&app.pool, gpus::key_of(&app.pool, &id).await?).await?;
+    let (scope, peers) = choose(&app.readers, gpus::key_of(&app.pool, &id).await?).await?;
     let stay = |peer: &Peer| Stay {
         host: peer.host_id,
         pci: peer.pci,
@@ -55,19 +56,14 @@ async fn get_peers(
         range: from.max(peer.since).timestamp_millis()..=to.timestamp_millis(),
     };
     let stays: Vec<_> = peers.iter().map(stay).filter(|stay| !stay.range.is_empty()).collect();
-    let grain = Grain::of(&app, &stays, to, most).await?;
-    let step = if grain.is_hourly { round_up(grain.step, HOUR) } else { grain.step.max(SHORTEST_STEP) };
+    let mut grain = Grain::of(&app, &stays, to, most).await?;
+    grain.step = grain.step.max(SHORTEST_STEP);
+    let step = grain.step;
 
     let mut means = BTreeMap::<Millis, Vec<f64>>::new();
-    for on_host in stays.chunk_by(|one, other| one.host == other.host) {
-        for (stay, recent) in on_host.iter().zip(Stay::unpacked_together(&app.pool, on_host).await?) {
-            let summaries = match grain.is_hourly {
-                true => stay.hours_with(&app.pool, recent).await?,
-                false => stay.samples_with(&app.pool, recent).await?,
-            };
-            for (at, summary) in points::by_step(summaries, step) {
-                means.entry(at).or_default().push(summary.mean);
-            }
+    for summaries in grain.read(&app, &stays).await? {
+        for (at, summary) in points::by_step(summaries, step) {
+            means.entry(at).or_default().push(summary.mean);
         }
     }
     let spreads = means.into_iter().map(|(at, means)| (at, spread(means))).collect();

@@ -10,7 +10,9 @@ use super::{Millis, timestamp};
 /// Samples come every 10 s, so a longer wait than this means that at least two are missing.
 const GAP: Millis = 25_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, sqlx::FromRow)]
+pub type Summaries = BTreeMap<Millis, Summary>;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Summary {
     pub count: i64,
     pub min: i64,
@@ -30,23 +32,32 @@ impl Summary {
     }
 }
 
-/// Merges summaries into steps that begin at multiples of `step`, so that a chart does not shimmer as it moves.
-pub fn by_step(
-    summaries: impl IntoIterator<Item = (Millis, Summary)>,
-    step: Millis,
-) -> BTreeMap<Millis, Summary> {
-    let mut steps = BTreeMap::<_, Summary>::new();
-    for (at, summary) in summaries {
-        steps
-            .entry(at - at.rem_euclid(step))
-            .and_modify(|merged| *merged = merged.merge(summary))
-            .or_insert(summary);
+impl From<gpuward_chunks::Summary> for Summary {
+    fn from(hour: gpuward_chunks::Summary) -> Self {
+        Self { count: hour.count.into(), min: hour.min, mean: hour.mean(), max: hour.max }
     }
+}
+
+/// Merges summaries into steps that begin at multiples of `step`, so that a chart does not shimmer as it moves.
+pub fn by_step(summaries: impl IntoIterator<Item = (Millis, Summary)>, step: Millis) -> Summaries {
+    let mut steps = Summaries::new();
+    add(&mut steps, summaries, step);
     steps
 }
 
+pub fn add(steps: &mut Summaries, summaries: impl IntoIterator<Item = (Millis, Summary)>, step: Millis) {
+    let mut summaries = summaries.into_iter().peekable();
+    while let Some((at, mut summary)) = summaries.next() {
+        let start = at - at.rem_euclid(step);
+        while let Some((_, next)) = summaries.next_if(|(at, _)| (start..start + step).contains(at)) {
+            summary = summary.merge(next);
+        }
+        steps.entry(start).and_modify(|merged| *merged = merged.merge(summary)).or_insert(summary);
+    }
+}
+
 /// `step` is `None` where each summary is one sample.
-pub fn draw(metric: Metric, summaries: &BTreeMap<Millis, Summary>, step: Option<Millis>) -> Vec<Point> {
+pub fn draw(metric: Metric, summaries: &Summaries, step: Option<Millis>) -> Vec<Point> {
     let mut points = Vec::new();
     let mut previous = None;
     for (&at, summary) in summaries {
@@ -75,7 +86,7 @@ pub fn draw(metric: Metric, summaries: &BTreeMap<Millis, Summary>, step: Option<
 mod tests {
     use super::*;
 
-    fn samples(values: &[(i64, i64)]) -> BTreeMap<Millis, Summary> {
+    fn samples(values: &[(i64, i64)]) -> Summaries {
         values.iter().map(|&(second, value)| (second * 1000, Summary::of(value))).collect()
     }
 

@@ -1,46 +1,39 @@
-//! Every sample of many slots over a short time, without holding them all.
+//! Every sample of many hosts over a short time, without holding them all.
 
 use std::ops::RangeInclusive;
 
-use futures_util::TryStreamExt;
-use gpuward_protocol::{HostId, PciAddress, Sample, Timestamp};
-use sqlx::PgPool;
+use gpuward_protocol::{HostId, Metric, PciAddress, Sample, Timestamp};
 
-use super::chunk::Chunk;
-use super::{frames, hour_of, timestamp};
+use super::reading::Selection;
+use super::{remote, timestamp};
+use crate::app::App;
 use crate::error::Result;
 
-/// It may also visit the other slots of those hosts, and visits twice a sample that is being packed just then.
+const HOSTS_AT_ONCE: usize = 64;
+
+/// Visits each sample of each slot of the hosts once. It has only these metrics.
 pub async fn visit_samples(
-    pool: &PgPool,
-    slots: &[(HostId, PciAddress)],
+    app: &App,
+    hosts: &[HostId],
+    metrics: &[Metric],
     range: RangeInclusive<Timestamp>,
     mut visit: impl FnMut((HostId, PciAddress), Timestamp, &Sample),
 ) -> Result<()> {
-    let (hosts, slots): (Vec<_>, Vec<_>) = slots.iter().copied().unzip();
-    let unpacked = sqlx::query_as::<_, (HostId, Vec<u8>)>(
-        "SELECT host_id, data FROM frames WHERE host_id = ANY($1) AND last_at >= $2 AND first_at <= $3",
-    );
-    let mut rows = unpacked.bind(&hosts).bind(range.start()).bind(range.end()).fetch(pool);
-    while let Some((host, data)) = rows.try_next().await? {
-        for frame in frames::decode(&data)?.into_iter().filter(|frame| range.contains(&frame.at())) {
-            let at = frame.at();
-            frame.into_samples().for_each(|(pci, sample)| visit((host, pci), at, &sample));
-        }
-    }
-    let packed = sqlx::query_as::<_, (HostId, PciAddress, Vec<u8>)>(
-        "SELECT host_id, pci, data FROM unnest($1::bigint[], $2::text[]) AS slots (host_id, pci)
-         JOIN chunks USING (host_id, pci) WHERE hour BETWEEN $3 AND $4",
-    );
-    let first_hour = timestamp(hour_of(range.start().timestamp_millis()));
-    let mut rows = packed.bind(&hosts).bind(&slots).bind(first_hour).bind(range.end()).fetch(pool);
-    while let Some((host, pci, data)) = rows.try_next().await? {
-        let samples = Chunk::open(&data)?.samples()?;
-        for (at, sample) in samples.iter().map(|(&at, sample)| (timestamp(at), sample)) {
-            if range.contains(&at) {
-                visit((host, pci), at, sample);
+    let range = range.start().timestamp_millis()..=range.end().timestamp_millis();
+    for hosts in hosts.chunks(HOSTS_AT_ONCE) {
+        let selection = Selection { pool: &app.readers, hosts, metrics, range: range.clone() };
+        let visiting = selection.visit_chunks(|host, chunk| {
+            for at in chunk.times().filter(|at| range.contains(at)) {
+                for pci in chunk.slots() {
+                    let sample = Sample(chunk.sample(at, pci));
+                    if sample.iter().next().is_some() {
+                        visit((host, pci), timestamp(at), &sample);
+                    }
+                }
             }
-        }
+        });
+        visiting.await?;
+        remote::visit_samples(app, hosts, metrics, &range, &mut visit).await?;
     }
     Ok(())
 }

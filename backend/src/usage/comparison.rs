@@ -6,8 +6,8 @@ use chrono::TimeDelta;
 use gpuward_diagnosis::health::{self, Comparison, Member, Placing};
 use gpuward_protocol::api::{Job, JobDetail, JobGpu, JobIncident};
 use gpuward_protocol::{HostId, PciAddress, Timestamp};
-use sqlx::PgPool;
 
+use crate::app::App;
 use crate::error::Result;
 use crate::telemetry;
 
@@ -48,12 +48,7 @@ impl Seat {
     }
 }
 
-pub async fn detail(
-    pool: &PgPool,
-    job: Job,
-    to: Timestamp,
-    incidents: Vec<JobIncident>,
-) -> Result<JobDetail> {
+pub async fn detail(app: &App, job: Job, to: Timestamp, incidents: Vec<JobIncident>) -> Result<JobDetail> {
     let from = job.started_at.max(to - COMPARED);
     let seats: Vec<Seat> = sqlx::query_as(
         "SELECT public_id AS id, seats.*, name AS host, (card ->> 'index')::integer AS index, card ->> 'model' AS model
@@ -65,13 +60,14 @@ pub async fn detail(
     .bind(job.id)
     .bind(from)
     .bind(to)
-    .fetch_all(pool)
+    .fetch_all(&app.readers)
     .await?;
     let mut members: Vec<_> = seats.iter().map(Seat::member).collect();
     let places: HashMap<_, _> =
         seats.iter().enumerate().map(|(place, seat)| ((seat.host_id, seat.pci), place)).collect();
-    let slots: Vec<_> = places.keys().copied().collect();
-    telemetry::visit_samples(pool, &slots, from..=to, |slot, at, sample| {
+    let mut hosts: Vec<_> = seats.iter().map(|seat| seat.host_id).collect();
+    hosts.dedup();
+    telemetry::visit_samples(app, &hosts, &Member::METRICS, from..=to, |slot, at, sample| {
         if let Some(&place) =
             places.get(&slot).filter(|&&place| (seats[place].since..=seats[place].until).contains(&at))
         {

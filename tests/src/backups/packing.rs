@@ -15,7 +15,7 @@ const BALLAST: &str = "
     WITH noise AS (SELECT row, decode(string_agg(md5(row || ' ' || word), ''), 'hex') AS data
                    FROM generate_series(1, 32) row, generate_series(1, 4096) word GROUP BY row),
          framed AS (INSERT INTO frames SELECT $1, 0, $1, $1, data FROM noise)
-    INSERT INTO chunks SELECT 0, row, $1, data FROM noise";
+    INSERT INTO chunks SELECT 0, $1 + row * interval '1 hour', '', '{}', data FROM noise";
 
 const COPYING_FRAMES: &str = r#"pg_stat_activity WHERE state = 'active' AND query LIKE 'COPY "frames%'"#;
 const COPYING_CHUNKS: &str = r#"pg_stat_activity WHERE state = 'active' AND query LIKE 'COPY "chunks%'"#;
