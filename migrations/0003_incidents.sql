@@ -84,6 +84,8 @@ CREATE INDEX incidents_host ON incidents (host_id, id);
 CREATE INDEX incidents_open ON incidents (host_id) WHERE resolved_at IS NULL;
 CREATE INDEX incidents_gpus ON incidents USING gin (gpu_ids);
 CREATE INDEX incidents_by_opening ON incidents (opened_at);
+CREATE INDEX incidents_by_gravity ON incidents ((CASE severity WHEN 'info' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END), id);
+CREATE INDEX incidents_of_machines ON incidents (id) WHERE class IN ('hardware', 'driver');
 CREATE INDEX incidents_by_resolution ON incidents (resolved_at);
 CREATE INDEX incidents_children ON incidents (parent_id, resolved_at) WHERE parent_id IS NOT NULL;
 CREATE INDEX incidents_silenced ON incidents (silenced_until) WHERE silenced_until IS NOT NULL;

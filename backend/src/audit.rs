@@ -55,5 +55,5 @@ async fn list_audit_log(
         .and("at <= ?", filter.to)
         .and("audit_log.id < ?", paging.after::<i64>()?)
         .push(" ORDER BY audit_log.id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |entry: &AuditEntry| entry.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |entry: &AuditEntry| entry.id).await?))
 }

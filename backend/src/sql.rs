@@ -2,6 +2,9 @@
 
 use sqlx::{Encode, Postgres, QueryBuilder, Type};
 
+/// Begins a transaction whose queries all see the same moment.
+pub const ONE_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
 pub type Select = QueryBuilder<Postgres>;
 
 pub trait Value: for<'t> Encode<'t, Postgres> + Type<Postgres> {}

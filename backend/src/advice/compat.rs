@@ -46,7 +46,7 @@ async fn list_fits(
         toolkit.cuda.parse().map_err(|error| Error::invalid(format!("`cuda` is not valid: {error}.")))?;
     let mut select = Select::new("SELECT name, simulated, inventory FROM hosts WHERE retired_at IS NULL");
     select.and("name > ?", paging.after::<String>()?).push(" ORDER BY name");
-    let hosts = paging.fetch(&app.pool, &mut select, |host: &Row| host.name.clone()).await?;
+    let hosts = paging.fetch(&app.readers, &mut select, |host: &Row| host.name.clone()).await?;
     let fits = hosts.items.into_iter().map(|Row { name, simulated, inventory }| {
         let compat::Verdict { fit, reason } = compat::judge(cuda, &inventory);
         HostFit { host: name, simulated, driver_version: inventory.versions.driver, fit, reason }

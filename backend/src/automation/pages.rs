@@ -68,7 +68,7 @@ fn as_json(setting: &impl Serialize) -> Result<String> {
 #[utoipa::path(get, path = "/api/v1/automation", tag = "automation",
     responses((status = OK, body = Automation)))]
 async fn get_automation(State(app): State<App>) -> Result<Json<Automation>> {
-    overview(&mut *app.pool.acquire().await?, &app).await
+    overview(&mut *app.readers.acquire().await?, &app).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -95,7 +95,7 @@ async fn list_decisions(
         .and("outcome = ?", filter.outcome)
         .and("incident_id < ?", paging.after::<IncidentId>()?)
         .push(" ORDER BY incident_id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |item: &IncidentDecision| item.incident_id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |item: &IncidentDecision| item.incident_id).await?))
 }
 
 /// Replace the policies. They apply to the incidents that are open already, too

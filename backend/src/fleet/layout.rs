@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 
-use gpuward_protocol::HostId;
 use gpuward_protocol::api::MapGroup;
 
 /// A group with more hosts than this is cut into runs, so that one click on a tile reaches its hosts.
@@ -13,12 +12,11 @@ const RUNS: usize = 256;
 /// With more small groups than this, neighbours share a tile.
 const MOST_TILES: usize = 1024;
 
-#[derive(sqlx::FromRow)]
-pub struct Member {
-    pub id: HostId,
-    pub name: String,
-    pub simulated: bool,
-    pub group: String,
+pub struct Member<'a> {
+    /// In the census.
+    pub place: usize,
+    pub name: &'a str,
+    pub group: &'a str,
 }
 
 /// Runs of digits compare as numbers, so `r2` comes before `r10`. Only equal names compare as equal.
@@ -43,32 +41,29 @@ pub fn is_between(name: &str, from: Option<&str>, to: Option<&str>) -> bool {
 }
 
 pub fn sort(hosts: &mut [Member]) {
-    hosts.sort_by(|one, other| {
-        natural(&one.group, &other.group).then_with(|| natural(&one.name, &other.name))
-    });
+    hosts.sort_by(|one, other| natural(one.group, other.group).then_with(|| natural(one.name, other.name)));
 }
 
-pub fn groups(sorted: &[Member]) -> impl Iterator<Item = &[Member]> {
+pub fn groups<'a>(sorted: &'a [Member<'a>]) -> impl Iterator<Item = &'a [Member<'a>]> {
     sorted.chunk_by(|one, other| one.group == other.group)
 }
 
 pub struct Tile<'a> {
     /// The group that it is only a part of.
     pub part_of: Option<&'a str>,
-    pub hosts: &'a [Member],
+    pub hosts: &'a [Member<'a>],
 }
 
 impl Tile<'_> {
     /// The first and the last of its hosts if it is part of a group, and otherwise of its groups.
     pub fn ends(&self) -> [String; 2] {
-        let name =
-            |host: &Member| if self.part_of.is_some() { host.name.clone() } else { host.group.clone() };
+        let name = |host: &Member| if self.part_of.is_some() { host.name } else { host.group }.to_owned();
         [name(&self.hosts[0]), name(&self.hosts[self.hosts.len() - 1])]
     }
 }
 
 /// Every host is in exactly one tile, and a tile holds all the hosts between its ends.
-pub fn tiles(sorted: &[Member]) -> Vec<Tile<'_>> {
+pub fn tiles<'a>(sorted: &'a [Member<'a>]) -> Vec<Tile<'a>> {
     let is_large = |group: &[Member]| group.len() > LARGEST_TILE;
     let groups: Vec<_> = groups(sorted).collect();
     let sharing = groups.iter().filter(|group| !is_large(group)).count().div_ceil(MOST_TILES).max(1);
@@ -80,7 +75,7 @@ pub fn tiles(sorted: &[Member]) -> Vec<Tile<'_>> {
         let hosts;
         (hosts, rest) = rest.split_at(neighbours.iter().map(|group| group.len()).sum());
         if is_large(neighbours[0]) {
-            tiles.extend(hosts.chunks(run).map(|hosts| Tile { part_of: Some(&hosts[0].group), hosts }));
+            tiles.extend(hosts.chunks(run).map(|hosts| Tile { part_of: Some(hosts[0].group), hosts }));
         } else {
             tiles.push(Tile { part_of: None, hosts });
         }
@@ -92,10 +87,9 @@ pub fn tiles(sorted: &[Member]) -> Vec<Tile<'_>> {
 mod tests {
     use super::*;
 
-    fn fleet(group: impl Fn(i64) -> String) -> Vec<Member> {
-        let member =
-            |id| Member { id: HostId(id), name: format!("n{id}"), simulated: false, group: group(id) };
-        let mut hosts: Vec<_> = (0..12_500).map(member).collect();
+    fn fleet(names: &[[String; 2]]) -> Vec<Member<'_>> {
+        let mut hosts: Vec<_> =
+            names.iter().zip(0..).map(|([name, group], place)| Member { place, name, group }).collect();
         sort(&mut hosts);
         hosts
     }
@@ -116,18 +110,19 @@ mod tests {
             (&|id| format!("r{}", if id % 2 == 0 { 5000 } else { id }), 992),
         ];
         for (group, count) in groupings {
-            let hosts = fleet(group);
+            let names: Vec<_> = (0..12_500).map(|id| [format!("n{id}"), group(id)]).collect();
+            let hosts = fleet(&names);
             let tiles = tiles(&hosts);
             assert_eq!(tiles.len(), count);
             assert_eq!(tiles.iter().map(|tile| tile.hosts.len()).sum::<usize>(), hosts.len());
             for tile in tiles.iter().step_by(89) {
                 let [first, last] = tile.ends();
                 let is_inside = |host: &&Member| match tile.part_of {
-                    Some(group) => host.group == group && is_between(&host.name, Some(&first), Some(&last)),
-                    None => is_between(&host.group, Some(&first), Some(&last)),
+                    Some(group) => host.group == group && is_between(host.name, Some(&first), Some(&last)),
+                    None => is_between(host.group, Some(&first), Some(&last)),
                 };
-                let selected = hosts.iter().filter(is_inside).map(|host| host.id);
-                assert!(selected.eq(tile.hosts.iter().map(|host| host.id)), "{first} to {last}");
+                let selected = hosts.iter().filter(is_inside).map(|host| host.place);
+                assert!(selected.eq(tile.hosts.iter().map(|host| host.place)), "{first} to {last}");
             }
         }
     }

@@ -6,14 +6,14 @@ mod needs;
 
 use axum::Json;
 use axum::extract::State;
-use gpuward_protocol::api::{Fleet, GpuState};
+use gpuward_protocol::api::{Fleet, HostCounts};
 use utoipa_axum::routes;
 
 use crate::access::Access;
 use crate::app::App;
 use crate::error::Result;
 use crate::http::Routes;
-use crate::{gpus, hosts};
+use crate::{census, hosts};
 
 pub fn routes(routes: &mut Routes) {
     routes
@@ -25,21 +25,16 @@ pub fn routes(routes: &mut Routes) {
 /// Counts of GPUs, hosts and open incidents
 #[utoipa::path(get, path = "/api/v1/fleet", tag = "fleet", responses((status = OK, body = Fleet)))]
 async fn get_fleet(State(app): State<App>) -> Result<Json<Fleet>> {
-    let at = app.clock.now();
-    let gpus: Vec<(GpuState, i64)> = gpus::with_states(at)
-        .push("SELECT state, count(*) FROM gpu_states WHERE expected GROUP BY state")
-        .build_query_as()
-        .fetch_all(&app.pool)
-        .await?;
-    let hosts = gpus::with_states(at)
-        .push(
-            "SELECT count(*) AS total, count(*) FILTER (WHERE reporting) AS reporting,
-                    count(*) FILTER (WHERE simulated) AS simulated
-             FROM host_states WHERE retired_at IS NULL",
-        )
-        .build_query_as()
-        .fetch_one(&app.pool)
-        .await?;
+    let (at, gpus, hosts) = census::examine(&app, |census| {
+        let mut hosts = HostCounts { total: 0, reporting: 0, simulated: 0 };
+        for host in census.hosts() {
+            hosts.total += 1;
+            hosts.reporting += i64::from(host.reporting);
+            hosts.simulated += i64::from(host.simulated);
+        }
+        Ok((census.at, census.gpus().map(|gpu| (gpu.state(), 1)).collect(), hosts))
+    })
+    .await?;
     let incidents = sqlx::query_as(
         "SELECT count(*) FILTER (WHERE severity = 'critical') AS critical,
                 count(*) FILTER (WHERE severity = 'warning') AS warning,
@@ -49,5 +44,5 @@ async fn get_fleet(State(app): State<App>) -> Result<Json<Fleet>> {
     .fetch_one(&app.pool)
     .await?;
     let claims = hosts::claims::count_waiting(&app).await?;
-    Ok(Json(Fleet { at, gpus: gpus.into_iter().collect(), hosts, incidents, claims }))
+    Ok(Json(Fleet { at, gpus, hosts, incidents, claims }))
 }

@@ -8,6 +8,7 @@ use gpuward_protocol::api::{Halt, Need, Needs, RunningRepair};
 use crate::app::App;
 use crate::error::Result;
 use crate::hosts::FRESH_FOR;
+use crate::sql::ONE_SNAPSHOT;
 
 const INCIDENTS_SHOWN: i64 = 8;
 const REPAIRS_SHOWN: i64 = 5;
@@ -37,7 +38,8 @@ const INCIDENTS: &str = "
                      FROM jsonb_array_elements(affected) process ORDER BY 1) AS hit,
                CASE WHEN acknowledged_by IS NOT NULL THEN 'acknowledged'
                     WHEN silenced_until > $1 OR silence_id IS NOT NULL THEN 'silenced'
-                    WHEN host_id IN (SELECT host_id FROM covered_hosts WHERE starts_at <= $1 AND $1 < ends_at) THEN 'maintenance'
+                    WHEN EXISTS (SELECT FROM covered_hosts WHERE host_id = incidents.host_id AND starts_at <= $1 AND $1 < ends_at)
+                    THEN 'maintenance'
                     WHEN id IN (SELECT incident_id FROM decisions WHERE outcome = 'observed') THEN 'observed'
                END AS stepped_back
         FROM incidents
@@ -94,8 +96,12 @@ fn with_the_rest<T>(rows: Vec<Counted<T>>) -> (Vec<T>, i64) {
 /// What waits for a person, and the repairs that are running
 #[utoipa::path(get, path = "/api/v1/fleet/needs", tag = "fleet", responses((status = OK, body = Needs)))]
 pub async fn get_needs(State(app): State<App>) -> Result<Json<Needs>> {
+    Ok(Json(Needs::clone(&*app.needs.get(|_| read(app.clone())).await?)))
+}
+
+async fn read(app: App) -> Result<Needs> {
     // One snapshot, so that an incident is either waiting or under repair.
-    let mut db = app.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    let mut db = app.pool.begin_with(ONE_SNAPSHOT).await?;
     let now = app.clock.now();
     let incidents =
         sqlx::query_as(INCIDENTS).bind(now).bind(REMEMBERED).bind(INCIDENTS_SHOWN).bind(now - FRESH_FOR);
@@ -107,5 +113,5 @@ pub async fn get_needs(State(app): State<App>) -> Result<Json<Needs>> {
         sqlx::query_as::<_, (_, _)>("SELECT stop, breaker FROM automation").fetch_one(&mut *db).await?.into();
     db.commit().await?;
     let [stop, breaker] = halts.map(|halt| Some(halt?.0));
-    Ok(Json(Needs { incidents, more_incidents, repairs, more_repairs, left_held, stop, breaker }))
+    Ok(Needs { incidents, more_incidents, repairs, more_repairs, left_held, stop, breaker })
 }

@@ -27,19 +27,19 @@ pub fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/api/v1/gpus/{uuid}/memory", tag = "gpus",
     params(("uuid" = String, Path, description = "The GPU's `id`")), responses((status = OK, body = GpuMemory)))]
 async fn get_gpu_memory(State(app): State<App>, Path(id): Path<String>) -> Result<Json<GpuMemory>> {
-    let key = super::key_of(&app.pool, &id).await?;
+    let key = super::key_of(&app.readers, &id).await?;
     // One error leaves several lines, within moments of each other.
     let burst = sqlx::query_as(
         "WITH errors AS (
              SELECT at, code, incident_id FROM placements stay JOIN events USING (host_id, pci)
-             WHERE gpu_id = $1 AND kind = 'xid' AND code = ANY($2)
+             WHERE gpu_id = $1 AND NOT routine AND kind = 'xid' AND code = ANY($2)
                AND (first_in_slot OR at >= since) AND (until IS NULL OR at < until)
          )
          SELECT min(at), code, max(incident_id) FROM errors
          WHERE at >= (SELECT max(at) FROM errors) - interval '1 minute' GROUP BY code ORDER BY 1, code",
     );
     let burst: Vec<(Timestamp, i64, Option<IncidentId>)> =
-        burst.bind(key).bind(MEMORY_XIDS).fetch_all(&app.pool).await?;
+        burst.bind(key).bind(MEMORY_XIDS).fetch_all(&app.readers).await?;
     let last_error = burst.first().map(|&(at, ..)| {
         let xids: Vec<_> = burst.iter().map(|&(_, code, _)| code).collect();
         let containment = match (xids.contains(&UNCONTAINED), xids.contains(&CONTAINED)) {
@@ -54,7 +54,7 @@ async fn get_gpu_memory(State(app): State<App>, Path(id): Path<String>) -> Resul
         "SELECT at, memory FROM gpu_tests, jsonb_path_query_first(result, '$.measured.deep.memory') memory
          WHERE gpu_id = $1 AND memory <> 'null' ORDER BY at DESC, id DESC LIMIT 1",
     );
-    let test: Option<(Timestamp, Jsonb<MemoryTest>)> = test.bind(key).fetch_optional(&app.pool).await?;
+    let test: Option<(Timestamp, Jsonb<MemoryTest>)> = test.bind(key).fetch_optional(&app.readers).await?;
     let last_test =
         test.map(|(at, test)| MemoryCheck { at, tested_mib: test.tested_mib, errors: test.errors });
     Ok(Json(GpuMemory { last_error, last_test }))

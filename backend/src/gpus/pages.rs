@@ -4,19 +4,21 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use gpuward_diagnosis::sharing;
+use gpuward_protocol::Timestamp;
 use gpuward_protocol::agent::Card;
-use gpuward_protocol::api::{Gpu, GpuDetail};
-use gpuward_protocol::{HostId, Timestamp};
+use gpuward_protocol::api::GpuDetail;
 use sqlx::PgConnection;
+use sqlx::types::Json as Jsonb;
 use utoipa_axum::routes;
 
-use super::{inventory, with_states};
+use super::{inventory, key_of};
 use crate::access::{Access, Caller};
 use crate::app::App;
+use crate::census::{Census, Gpu, Host, Seat};
 use crate::error::{Error, Result};
 use crate::hosts::{self, FRESH_FOR, HostRecord};
 use crate::http::{Path, Routes};
-use crate::sql::{Conditions, Select};
+use crate::sql::Conditions;
 use crate::telemetry::{self, StoredFrame};
 use crate::work::{About, Work};
 
@@ -25,58 +27,48 @@ pub fn routes(routes: &mut Routes) {
     routes.add(Access::VIEWER, routes!(get_gpu)).add(Access::ADMINISTRATOR, routes!(remove_gpu));
 }
 
-#[derive(sqlx::FromRow)]
-struct Row {
-    #[sqlx(flatten)]
-    gpu: Gpu,
-    key: i64,
-    host_id: HostId,
-    expected: bool,
-    #[sqlx(json(nullable))]
-    card: Option<Card>,
-}
-
-fn select(now: Timestamp) -> Select {
-    let mut select = with_states(now);
-    select.push("SELECT * FROM gpu_states WHERE true");
-    select
-}
-
 /// One GPU
 #[utoipa::path(get, path = "/api/v1/gpus/{uuid}", tag = "gpus",
     params(("uuid" = String, Path, description = "The GPU's `id`")), responses((status = OK, body = GpuDetail)))]
 async fn get_gpu(State(app): State<App>, Path(id): Path<String>) -> Result<Json<GpuDetail>> {
-    let (now, mut db) = (app.clock.now(), app.pool.acquire().await?);
-    let row = find(&mut db, &id, now).await?;
-    let host = HostRecord::read(&mut db, row.host_id).await?;
+    let (now, mut db) = (app.clock.now(), app.readers.acquire().await?);
+    let seat = find(&mut db, &id).await?;
+    let census = Census::of_one(&mut db, seat.host_id, now).await?;
+    let host = HostRecord::read(&mut db, seat.host_id).await?;
     let frame = telemetry::newest_frame(&mut db, host.id, now - FRESH_FOR).await?;
-    Ok(Json(detail(&mut db, row, &host, frame.as_ref(), now).await?))
+    Ok(Json(detail(&mut db, Gpu { host: census.host(0), seat: &seat }, &host, frame.as_ref(), now).await?))
 }
 
-pub async fn details_on(db: &mut PgConnection, host: &HostRecord, now: Timestamp) -> Result<Vec<GpuDetail>> {
-    let mut select = select(now);
-    select.and("host_id = ?", Some(host.id)).push(" AND expected ORDER BY pci");
-    let rows: Vec<Row> = select.build_query_as().fetch_all(&mut *db).await?;
+pub async fn details_on(
+    db: &mut PgConnection,
+    host: Host<'_>,
+    record: &HostRecord,
+    now: Timestamp,
+) -> Result<Vec<GpuDetail>> {
     let frame = telemetry::newest_frame(db, host.id, now - FRESH_FOR).await?;
     let mut details = Vec::new();
-    for row in rows {
-        details.push(detail(db, row, host, frame.as_ref(), now).await?);
+    for seat in &host.profile.seats {
+        details.push(detail(db, Gpu { host, seat }, record, frame.as_ref(), now).await?);
     }
     Ok(details)
 }
 
-async fn find(db: &mut PgConnection, id: &str, now: Timestamp) -> Result<Row> {
-    let row = select(now).and("id = ?", Some(id.to_owned())).build_query_as().fetch_optional(db).await?;
-    row.ok_or_else(|| Error::not_found(format!("GPU {id}")))
+async fn find(db: &mut PgConnection, id: &str) -> Result<Seat> {
+    let seat = Seat::select().and("public_id = ?", Some(id)).build_query_as().fetch_optional(db).await?;
+    seat.ok_or_else(|| Error::not_found(format!("GPU {id}")))
 }
 
 async fn detail(
     db: &mut PgConnection,
-    Row { gpu, key, expected, card, .. }: Row,
+    gpu: Gpu<'_>,
     host: &HostRecord,
     frame: Option<&StoredFrame>,
     now: Timestamp,
 ) -> Result<GpuDetail> {
+    let (expected, gpu) = (gpu.expected, gpu.described());
+    let stored = sqlx::query_as("SELECT id, card FROM gpus WHERE public_id = $1").bind(&gpu.id);
+    let (key, card): (i64, Option<Jsonb<Card>>) = stored.fetch_one(&mut *db).await?;
+    let card = card.map(|card| card.0);
     let status = host.status.slot(gpu.pci).filter(|_| expected && host.is_reporting(now));
     let frame = frame.filter(|_| status.is_some() && !gpu.missing);
     let (sampled_at, sample) = frame.and_then(|frame| Some((frame.at(), frame.sample(gpu.pci)?))).unzip();
@@ -110,10 +102,10 @@ async fn remove_gpu(
 ) -> Result<StatusCode> {
     let mut work = Work::begin(&app, &caller).await?;
     let now = work.now;
-    let host_id = find(work.db(), &id, now).await?.host_id;
+    let host_id = find(work.db(), &id).await?.host_id;
     let mut host = HostRecord::lock(&mut work, host_id).await?;
-    let Row { gpu, key, expected, .. } = find(work.db(), &id, now).await?;
-    if !expected || gpu.host != host.name {
+    let (gpu, key) = (find(work.db(), &id).await?, key_of(work.db(), &id).await?);
+    if !gpu.expected || gpu.host_id != host.id {
         return Err(Error::conflict(format!("{} no longer expects this GPU.", host.name)));
     }
     if host.status.slot(gpu.pci).is_some() {

@@ -52,7 +52,7 @@ async fn list_offenders(
         return Err(Error::invalid(format!("`days` must be from 1 to {MOST_DAYS}.")));
     }
     let after = paging.after::<u32>()?.unwrap_or(0);
-    let mut db = app.pool.acquire().await?;
+    let mut db = app.readers.acquire().await?;
     let marks = marks(&mut db, app.clock.now() - TimeDelta::days(days.into())).await?;
     let records = offenders::rank(&marks, wanted.by.unwrap_or_default());
     let mut places = places(&mut db, &records).await?;
@@ -107,9 +107,12 @@ async fn marks(db: &mut PgConnection, since: Timestamp) -> Result<Vec<Mark>> {
                 cardinality(slots) > 1 AS is_shared, coalesce(failed, '{}') AS failed_repairs, repaired_at
          FROM incidents JOIN hosts ON hosts.id = host_id, unnest(slots) slot,
          LATERAL (
-             SELECT gpu_id FROM placements stay
-             WHERE stay.host_id = incidents.host_id AND pci = slot AND gpu_id = ANY(gpu_ids)
-             ORDER BY since <= opened_at DESC, stay.id DESC LIMIT 1
+             SELECT gpu_ids[1] AS gpu_id WHERE cardinality(slots) = 1 AND cardinality(gpu_ids) = 1
+             UNION ALL (
+                 SELECT gpu_id FROM placements stay
+                 WHERE stay.host_id = incidents.host_id AND pci = slot AND gpu_id = ANY(gpu_ids)
+                 ORDER BY since <= opened_at DESC, stay.id DESC
+             ) LIMIT 1
          ) card,
          LATERAL (
              SELECT array_agg(ended_at) FILTER (WHERE did_not_cure) AS failed,

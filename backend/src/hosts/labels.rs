@@ -6,15 +6,14 @@ use axum::extract::State;
 use axum::{Extension, Json};
 use gpuward_protocol::HostId;
 use gpuward_protocol::agent::limits::LABELS_PER_HOST;
-use gpuward_protocol::api::{Change, Label, LabelChange, Page, Relabelled};
+use gpuward_protocol::api::{Change, LabelChange, Relabelled};
 use sqlx::types::Json as Jsonb;
 use utoipa_axum::routes;
 
 use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::http::{Body, Paging, Routes};
-use crate::sql::{Conditions, Select};
+use crate::http::{Body, Routes};
 use crate::text::check_label;
 use crate::work::Work;
 
@@ -23,23 +22,7 @@ const BODY_BYTES: usize = 2 << 20;
 
 pub fn routes(routes: &mut Routes) {
     // Labels decide which policies and limits apply, so they take the same role.
-    routes.add(Access::VIEWER, routes!(list_labels)).add(Access::ADMINISTRATOR, routes!(change_labels));
-}
-
-/// List the labels in use, by key, with their values
-#[utoipa::path(get, path = "/api/v1/labels", tag = "hosts", params(Paging),
-    responses((status = OK, body = Page<Label>)))]
-async fn list_labels(State(app): State<App>, paging: Paging) -> Result<Json<Page<Label>>> {
-    let mut select = Select::new(
-        r#"SELECT key, sum(hosts)::bigint AS hosts, count(*) AS distinct_values,
-                  jsonb_agg(jsonb_build_object('value', value, 'hosts', hosts) ORDER BY value)
-                      FILTER (WHERE place <= 1000) AS "values"
-           FROM (SELECT key, value, count(*) AS hosts, row_number() OVER (PARTITION BY key ORDER BY value) AS place
-                 FROM hosts, jsonb_each_text(labels) WHERE retired_at IS NULL GROUP BY key, value) tallies
-           WHERE true"#,
-    );
-    select.and("key > ?", paging.after::<String>()?).push(" GROUP BY key ORDER BY key");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |label: &Label| label.key.clone()).await?))
+    routes.add(Access::ADMINISTRATOR, routes!(change_labels));
 }
 
 /// Set, remove or restore labels on some hosts, all or none

@@ -3,16 +3,15 @@
 use axum::Json;
 use axum::extract::State;
 use gpuward_diagnosis::health;
-use gpuward_protocol::api::{Host, HostDetail};
+use gpuward_protocol::api::HostDetail;
 use utoipa_axum::routes;
 
 use super::HostRecord;
 use crate::access::Access;
 use crate::app::App;
+use crate::census::Census;
 use crate::error::{Error, Result};
 use crate::http::{Path, Routes};
-use crate::lists::HOST_COLUMNS;
-use crate::sql::Conditions;
 use crate::{gpus, repairs, schedulers};
 
 pub fn routes(routes: &mut Routes) {
@@ -23,23 +22,21 @@ pub fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/api/v1/hosts/{name}", tag = "hosts", params(("name" = String, Path)),
     responses((status = OK, body = HostDetail)))]
 async fn get_host(State(app): State<App>, Path(name): Path<String>) -> Result<Json<HostDetail>> {
-    let (now, mut db) = (app.clock.now(), app.pool.acquire().await?);
-    let host: Host = gpus::with_states(now)
-        .push(format!("SELECT {HOST_COLUMNS} FROM host_states host WHERE true"))
-        .and("name = ?", Some(name.clone()))
-        // Old incidents still link to a retired host, until another takes its name.
-        .push(" ORDER BY retired_at DESC NULLS FIRST LIMIT 1")
-        .build_query_as()
-        .fetch_optional(&mut *db)
-        .await?
-        .ok_or_else(|| Error::not_found(format!("host called {name}")))?;
-    let record = HostRecord::read(&mut db, host.id).await?;
+    let (now, mut db) = (app.clock.now(), app.readers.acquire().await?);
+    // Old incidents still link to a retired host, until another takes its name.
+    let id = sqlx::query_scalar(
+        "SELECT id FROM hosts WHERE name = $1 ORDER BY retired_at DESC NULLS FIRST LIMIT 1",
+    );
+    let id = id.bind(&name).fetch_optional(&mut *db).await?;
+    let id = id.ok_or_else(|| Error::not_found(format!("host called {name}")))?;
+    let (census, record) = (Census::of_one(&mut db, id, now).await?, HostRecord::read(&mut db, id).await?);
+    let host = census.host(0);
     let view = record.view(!record.is_reporting(now));
     let ladder = health::ladder(&view);
     Ok(Json(HostDetail {
-        host,
+        host: host.described(),
         booted_at: record.liveness.as_ref().map(|liveness| liveness.booted_at),
-        gpu_details: gpus::details_on(&mut db, &record, now).await?,
+        gpu_details: gpus::details_on(&mut db, host, &record, now).await?,
         checks: health::checks(&view, &ladder, record.last_heard_at()),
         breakdown: super::timeline::breakdown(&mut db, record.id, &ladder).await?,
         ladder,

@@ -26,12 +26,12 @@ fn select(host: HostId) -> Select {
              SELECT host_id, 'a' || lpad(id::text, 19, '0') COLLATE "C" AS id, at,
                     CASE WHEN kind IN ('boot', 'resume') THEN 'change' ELSE 'event' END AS topic,
                     message, NULL AS actor, incident_id, kind, source, code, pci, meaning, class, NULL AS action,
-                    kind = 'probe' AND observation ->> 'outcome' IN ('pass', 'skipped') AS is_routine
+                    routine AS is_routine, routine AS is_passed_probe
              FROM events
              UNION ALL
              SELECT host_id, 'b' || lpad(id::text, 19, '0') COLLATE "C", at, 'change',
                     format('%s changed from %s to %s.', part, before, version),
-                    NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false
+                    NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false, false
              FROM host_versions WHERE before IS NOT NULL
              UNION ALL
              SELECT host_id, 'c' || lpad(id::text, 19, '0') COLLATE "C", at,
@@ -39,13 +39,13 @@ fn select(host: HostId) -> Select {
                          WHEN action LIKE 'repair.%' THEN 'repair'
                          WHEN incident_id IS NOT NULL THEN 'incident' ELSE 'change' END,
                     summary, actor, incident_id, NULL, NULL, NULL, NULL, NULL, NULL, action,
-                    action LIKE 'repair.step%' AND action <> 'repair.step_failed'
+                    action LIKE 'repair.step%' AND action <> 'repair.step_failed', false
              FROM audit_log WHERE action <> 'hold.placed'
              UNION ALL
              -- A repair's holds have no audit rows of their own.
              SELECT host_id, letter || lpad(id::text, 19, '0') COLLATE "C", at, 'hold',
                     format(words, coalesce('the GPU at ' || pci, 'the whole host'), reason),
-                    actor, incident_id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false
+                    actor, incident_id, NULL, NULL, NULL, NULL, NULL, NULL, NULL, false, false
              FROM holds, LATERAL (VALUES ('d', since, 'Held %s: %s', owner),
                                          ('e', released_at, 'The hold on %s ended. It was for: %s', NULL)
                          ) moments (letter, at, words, actor)
@@ -76,16 +76,19 @@ async fn list_host_timeline(
     let host = sqlx::query_scalar(
         "SELECT id FROM hosts WHERE name = $1 ORDER BY retired_at DESC NULLS FIRST LIMIT 1",
     );
-    let host = host.bind(&name).fetch_optional(&app.pool).await?;
+    let host = host.bind(&name).fetch_optional(&app.readers).await?;
     let mut select = select(host.ok_or_else(|| Error::not_found(format!("host called {name}")))?);
-    if filter.topic.is_none() {
-        select.push(" AND is_routine IS NOT TRUE");
-    }
+    select.push(match filter.topic {
+        None => " AND NOT is_routine",
+        Some(HostTopic::Event) => "",
+        // It changes nothing but the index that is used.
+        Some(_) => " AND NOT is_passed_probe",
+    });
     select
         .and("topic = ?", filter.topic)
         .and_pair("(at, id) < ", paging.after::<(Timestamp, String)>()?)
         .push(" ORDER BY at DESC, id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |entry: &HostEntry| (entry.at, entry.id.clone())).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |entry: &HostEntry| (entry.at, entry.id.clone())).await?))
 }
 
 /// The lowest layer that fails, if one does, with what has changed since it last passed.
@@ -98,7 +101,7 @@ pub async fn breakdown(db: &mut PgConnection, host: HostId, ladder: &[Rung]) -> 
     let mut changes = select(host);
     changes
         .and("at >= ?", passed_at)
-        .push(" AND topic = 'change' AND (action IS NULL OR action LIKE 'gpu.%') ORDER BY at, id LIMIT 20");
+        .push(" AND NOT is_routine AND topic = 'change' AND (action IS NULL OR action LIKE 'gpu.%') ORDER BY at, id LIMIT 20");
     let incident = sqlx::query_as(
         "SELECT id, advice FROM incidents
          WHERE host_id = $1 AND resolved_at IS NULL AND class <> 'application'

@@ -71,7 +71,7 @@ impl Paging {
     pub fn page_of<T, K: Serialize>(
         &self,
         items: impl IntoIterator<Item = T>,
-        key: fn(&T) -> K,
+        key: impl Fn(&T) -> K,
     ) -> Result<Page<T>> {
         let limit = self.limit();
         let mut items: Vec<T> = items.into_iter().take(limit + 1).collect();

@@ -14,9 +14,10 @@ use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Paging, Path, Query, Routes};
-use crate::sql::{Conditions, Select};
+use crate::sql::{Conditions, ONE_SNAPSHOT, Select};
 use crate::{events, gpus, repairs};
 
+/// One of many hosts is listed under the first. As a union, that can be read in the order of the hosts' names.
 const SELECT: &str = "
     SELECT * FROM (
         SELECT incidents.*, hosts.name AS host, simulated, cardinality(host_ids) AS outage_hosts,
@@ -27,7 +28,10 @@ const SELECT: &str = "
                     THEN 'repairing' ELSE 'open' END AS state
         FROM incidents LEFT JOIN outages ON outages.incident_id = incidents.id
         LEFT JOIN storms ON storms.incident_id = incidents.id
-        JOIN hosts ON hosts.id = coalesce(host_id, host_ids[1], first_host_id)
+        JOIN (SELECT id, host_id FROM incidents
+              UNION ALL SELECT incident_id, host_ids[1] FROM outages
+              UNION ALL SELECT incident_id, first_host_id FROM storms) named (incident, host) ON incident = incidents.id
+        JOIN hosts ON hosts.id = named.host
     ) incidents WHERE true";
 
 pub fn routes(routes: &mut Routes) {
@@ -95,7 +99,7 @@ async fn list_incidents(
         Some(IncidentFilter::Resolved) => " AND resolved_at IS NOT NULL",
     });
     if let Some(gpu) = &filter.gpu {
-        select.and("gpu_ids @> ARRAY[?]", Some(gpus::key_of(&app.pool, gpu).await?));
+        select.and("gpu_ids @> ARRAY[?]", Some(gpus::key_of(&app.readers, gpu).await?));
     }
     if filter.folded == Some(true) {
         select.push(" AND parent_id IS NULL");
@@ -132,7 +136,7 @@ async fn sorted(
         Host => select.and_pair("(host, id) > ", by_host).push(" ORDER BY host, id"),
         HostReversed => select.and_pair("(host, id) < ", by_host).push(" ORDER BY host DESC, id DESC"),
     };
-    paging.fetch(&app.pool, select, |it: &Incident| (it.severity, it.host.clone(), it.id)).await
+    paging.fetch(&app.readers, select, |it: &Incident| (it.severity, it.host.clone(), it.id)).await
 }
 
 /// One incident, with its evidence, repairs and timeline
@@ -140,7 +144,7 @@ async fn sorted(
     responses((status = OK, body = IncidentDetail)))]
 async fn get_incident(State(app): State<App>, Path(id): Path<IncidentId>) -> Result<Json<IncidentDetail>> {
     // One snapshot, so that a repair never shows as finished under an incident that it has yet to resolve.
-    let mut db = app.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    let mut db = app.readers.begin_with(ONE_SNAPSHOT).await?;
     let incident = find(&mut db, id).await?;
     let gpus = sqlx::query_as(
         "SELECT public_id AS id, pci, (card ->> 'index')::integer AS index, card ->> 'model' AS model,

@@ -6,14 +6,10 @@ use gpuward_protocol::api::{GpuState, UpgradeStage};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::upgrade::push_stage;
+use super::upgrade::stage_of;
+use crate::census::{Gpu, Host};
 use crate::error::{Error, Result};
 use crate::http::Query;
-use crate::sql::{Conditions, Select};
-
-/// Whether a host's loaded driver, installed driver and libraries are not all one version.
-pub const IS_MISMATCHED: &str = "(loaded_version <> installed_version OR loaded_version <> library_version
-                                  OR installed_version <> library_version) IS TRUE";
 
 #[derive(Default, PartialEq, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -68,79 +64,82 @@ impl<S: Sync> FromRequestParts<S> for Criteria {
     type Rejection = Error;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
-        let Query(of_hosts) = Query::from_request_parts(parts, state).await?;
+        let Query(of_hosts) = Query::<OfHosts>::from_request_parts(parts, state).await?;
         let Query(of_gpus) = Query::from_request_parts(parts, state).await?;
+        if of_hosts.stage.is_some() && of_hosts.target.is_none() {
+            return Err(Error::invalid("`stage` needs a `target`."));
+        }
         Ok(Self(of_hosts, of_gpus))
     }
 }
 
 impl Criteria {
-    /// Appends the conditions of a query on `host_states`.
-    pub fn on_hosts(&self, select: &mut Select) -> Result<()> {
-        self.0.push(select)?;
-        if self.1 != OfGpus::default() {
-            select.push(" AND id IN (SELECT host_id FROM gpu_states WHERE true");
-            self.1.push(select);
-            select.push(")");
-        }
-        Ok(())
-    }
-
-    /// Appends the conditions of a query on `gpu_states`.
-    pub fn on_gpus(&self, select: &mut Select) -> Result<()> {
-        self.1.push(select);
-        if self.0 != OfHosts::default() {
-            select.push(" AND host_id IN (SELECT id FROM host_states WHERE true");
-            self.0.push(select)?;
-            select.push(")");
-        }
-        Ok(())
+    pub fn admit(&self, host: &Host) -> bool {
+        self.0.admit(host) && (self.1 == OfGpus::default() || host.gpus().any(|gpu| self.1.admit(&gpu)))
     }
 }
 
 impl OfHosts {
-    fn push(&self, select: &mut Select) -> Result<()> {
-        select
-            .push(" AND retired_at IS NULL")
-            // An agent's label can have `=` in its key too.
-            .and(
-                "EXISTS (SELECT FROM jsonb_each_text(labels) WHERE ? IN (key, key || '=' || value))",
-                self.label.as_deref(),
-            )
-            .and("coalesce(loaded_version, 'unknown') = ?", self.driver.as_deref())
-            .and("coalesce(installed_version, 'unknown') = ?", self.installed.as_deref())
-            .and("coalesce(library_version, 'unknown') = ?", self.library.as_deref())
-            .and("coalesce(inventory ->> 'kernel', 'unknown') = ?", self.kernel.as_deref())
-            .and("coalesce(nullif(inventory ->> 'agent_version', ''), 'unknown') = ?", self.agent.as_deref())
-            .and("reporting = ?", self.reporting);
-        if let Some(mismatched) = self.mismatched {
-            select.push(" AND (").push(IS_MISMATCHED).push(") = ").push_bind(mismatched);
-        }
-        if let Some(stage) = self.stage {
-            let target = self.target.as_deref().ok_or_else(|| Error::invalid("`stage` needs a `target`."))?;
-            push_stage(select.push(" AND "), target).push(" = ").push_bind(stage);
-        }
-        Ok(())
+    pub fn admit(&self, host: &Host) -> bool {
+        let target = self.target.as_deref().unwrap_or_default().trim();
+        self.label.as_deref().is_none_or(|label| has_label(host, label))
+            && is_named(&self.driver, &host.loaded_version)
+            && is_named(&self.installed, &host.installed_version)
+            && is_named(&self.library, &host.library_version)
+            && is_named(&self.kernel, &host.kernel)
+            && is_named(&self.agent, &host.agent_version)
+            && self.reporting.is_none_or(|reporting| reporting == host.reporting)
+            && self.mismatched.is_none_or(|mismatched| mismatched == host.is_mismatched())
+            && self.stage.is_none_or(|stage| stage == stage_of(host, target))
     }
 }
 
 impl OfGpus {
-    fn push(&self, select: &mut Select) {
-        select
-            .push(" AND expected")
-            .and("state = ?", self.state)
-            .and("missing = ?", self.missing)
-            .and("coalesce(model, 'unknown') = ?", self.model.as_deref())
-            .and("coalesce(card ->> 'vbios', 'unknown') = ?", self.vbios.as_deref())
-            .and(
-                "(host_id, pci) IN (SELECT id, slot FROM host_states, slot_users(status)
-                                    WHERE reporting AND user_name = ?)",
-                self.user.as_deref(),
-            )
-            .and("state <> 'out_of_service' AND memory_free_mib >= 1024 * ?", self.min_free_gib)
-            .and("utilization >= ?", self.min_utilization)
-            .and("utilization <= ?", self.max_utilization)
-            .and("temperature >= ?", self.min_temperature)
-            .and("power >= ?", self.min_power);
+    pub fn admit(&self, gpu: &Gpu) -> bool {
+        let reaches =
+            |reading: Option<i32>, least| reading.is_some_and(|reading| f64::from(reading) >= least);
+        let has_room = |gib: f64| {
+            gpu.memory_free_mib().is_some_and(|mib| mib as f64 >= 1024.0 * gib)
+                && gpu.state() != GpuState::OutOfService
+        };
+        self.state.is_none_or(|state| state == gpu.state())
+            && self.missing.is_none_or(|missing| missing == gpu.is_missing())
+            && is_named(&self.model, &gpu.model)
+            && is_named(&self.vbios, &gpu.vbios)
+            && self.user.as_ref().is_none_or(|user| gpu.users().contains(user))
+            && self.min_free_gib.is_none_or(has_room)
+            && self.min_utilization.is_none_or(|least| reaches(gpu.readings().utilization, least))
+            && self
+                .max_utilization
+                .is_none_or(|most| gpu.readings().utilization.is_some_and(|it| f64::from(it) <= most))
+            && self.min_temperature.is_none_or(|least| reaches(gpu.readings().temperature, least))
+            && self.min_power.is_none_or(|least| reaches(gpu.readings().power, least))
+    }
+}
+
+/// How the filters and the tallies name a model or a version that could not be read.
+pub fn or_unknown(name: &Option<String>) -> &str {
+    name.as_deref().unwrap_or("unknown")
+}
+
+fn is_named(wanted: &Option<String>, name: &Option<String>) -> bool {
+    wanted.as_deref().is_none_or(|wanted| wanted == or_unknown(name))
+}
+
+/// An agent's label can have `=` in its key too.
+fn has_label(host: &Host, label: &str) -> bool {
+    let is_split_at = |(place, _): (usize, _)| {
+        host.labels.get(&label[..place]).is_some_and(|value| *value == label[place + 1..])
+    };
+    host.labels.contains_key(label) || label.match_indices('=').any(is_split_at)
+}
+
+/// Where `part` begins in `text`, whatever the case of its Latin letters.
+pub fn place_in(text: &str, part: &str) -> Option<usize> {
+    match part.len() {
+        0 => Some(0),
+        length => {
+            text.as_bytes().windows(length).position(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+        }
     }
 }

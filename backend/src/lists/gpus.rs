@@ -3,18 +3,19 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
+use gpuward_protocol::PciAddress;
 use gpuward_protocol::api::{ListedGpu, Page};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::criteria::{Criteria, OfGpus, OfHosts};
-use super::table::{Order, Sorting, Table, cell, driver_numbers, state_rank};
+use super::criteria::{Criteria, OfGpus, OfHosts, place_in};
+use super::table::{Column, Key, Sorting, Table, cell};
 use crate::access::Access;
 use crate::app::App;
+use crate::census::{Census, Gpu};
 use crate::error::Result;
 use crate::http::{Paging, Query, Routes};
-use crate::sql::{Conditions, Select};
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::VIEWER, routes!(list_gpus)).add(Access::VIEWER, routes!(export_gpus));
@@ -27,8 +28,6 @@ struct Names {
     host: Option<String>,
     /// Part of a host's name, a model, a UUID or a serial.
     search: Option<String>,
-    /// Whether it is expected and cannot be found.
-    missing: Option<bool>,
 }
 
 /// List the expected GPUs, with their newest readings
@@ -41,7 +40,7 @@ async fn list_gpus(
     Query(sorting): Query<Sorting>,
     paging: Paging,
 ) -> Result<Json<Page<ListedGpu>>> {
-    Ok(Json(sorting.page(&app, &Gpus { names, criteria }, &paging).await?))
+    Ok(Json(sorting.page(&app, Gpus { names, criteria }, paging).await?))
 }
 
 /// The whole list of GPUs, as CSV
@@ -53,7 +52,7 @@ async fn export_gpus(
     criteria: Criteria,
     Query(sorting): Query<Sorting>,
 ) -> Result<Response> {
-    sorting.csv(&app, &Gpus { names, criteria }).await
+    sorting.csv(&app, Gpus { names, criteria }).await
 }
 
 struct Gpus {
@@ -61,34 +60,29 @@ struct Gpus {
     criteria: Criteria,
 }
 
+impl Names {
+    fn admit(&self, gpu: &Gpu) -> bool {
+        self.search.as_deref().is_none_or(|part| {
+            let names =
+                [Some(gpu.host.name.as_str()), gpu.model.as_deref(), gpu.uuid(), gpu.serial.as_deref()];
+            names.into_iter().flatten().any(|name| place_in(name, part).is_some())
+        })
+    }
+}
+
+/// The place of a host in a census, and that of a GPU in the host.
+type Spot = (usize, usize);
+
+fn gpu_at(census: &Census, (host, seat): Spot) -> Gpu<'_> {
+    let host = census.host(host);
+    Gpu { host, seat: &host.profile.seats[seat] }
+}
+
 impl Table for Gpus {
+    type Spot = Spot;
     type Row = ListedGpu;
 
     const NAME: &str = "gpus";
-    const COLUMNS: &[&str] = &[
-        "id, uuid, host, simulated, pci, index, model, serial, memory_mib, state, missing, held, idle_since",
-        "utilization AS utilization_percent, temperature AS temperature_celsius, power AS power_watts",
-        "memory_free_mib, (SELECT loaded_version FROM hosts WHERE id = gpu.host_id) AS driver_version",
-        "(SELECT CASE WHEN condition = 'free' THEN '{}' ELSE (
-                     SELECT array_agg(DISTINCT user_name) FROM slot_users(status)
-                     WHERE slot = gpu.pci AND user_name IS NOT NULL) END
-          FROM gpus JOIN host_states ON host_states.id = host_id WHERE gpus.id = gpu.key AND reporting) AS users",
-    ];
-    const FROM: &str = "gpu_states gpu";
-    const PLACE: [&str; 2] = ["host", "pci"];
-    const ORDERS: &[Order] = &[
-        Order("state", "integer", state_rank!()),
-        Order("model", "text", "model"),
-        Order(
-            "driver",
-            "integer[]",
-            concat!("(SELECT ", driver_numbers!(), " FROM hosts WHERE id = host_id)"),
-        ),
-        Order("utilization", "integer", "utilization"),
-        Order("temperature", "integer", "temperature"),
-        Order("power", "integer", "power"),
-        Order("free", "bigint", "memory_free_mib"),
-    ];
     const HEADINGS: &[&str] = &[
         "host",
         "simulated",
@@ -109,13 +103,52 @@ impl Table for Gpus {
         "memory_mib",
     ];
 
-    fn filter(&self, select: &mut Select) -> Result<()> {
-        let Names { host, search, missing } = &self.names;
-        select
-            .and("host = ?", host.as_deref())
-            .and("missing = ?", *missing)
-            .and("strpos(lower(concat_ws(' ', host, model, uuid, serial)), lower(?)) > 0", search.as_deref());
-        self.criteria.on_gpus(select)
+    fn spots(&self, census: &Census) -> impl Iterator<Item = Spot> {
+        let Self { names, criteria: Criteria(of_hosts, of_gpus) } = self;
+        let hosts = census.hosts().enumerate().filter(|(_, host)| {
+            names.host.as_ref().is_none_or(|name| *name == host.name) && of_hosts.admit(host)
+        });
+        hosts.flat_map(move |(place, host)| {
+            let gpus = host.gpus().enumerate().filter(move |(_, gpu)| of_gpus.admit(gpu) && names.admit(gpu));
+            gpus.map(move |(seat, _)| (place, seat))
+        })
+    }
+
+    fn name(census: &Census, spot: Spot) -> (&str, Option<PciAddress>) {
+        let gpu = gpu_at(census, spot);
+        (&gpu.host.profile.name, Some(gpu.pci))
+    }
+
+    fn key(census: &Census, spot: Spot, column: Column) -> Option<Key<'_>> {
+        let gpu = || gpu_at(census, spot);
+        match column {
+            Column::Host => None,
+            Column::State => Some(Key::Number(gpu().state() as i64)),
+            Column::Model => Some(Key::Text(gpu().seat.model.as_ref()?.into())),
+            Column::Driver => Key::version(gpu().host.loaded_version.as_ref()?),
+            Column::Utilization => gpu().readings().utilization.map(Key::number),
+            Column::Temperature => gpu().readings().temperature.map(Key::number),
+            Column::Power => gpu().readings().power.map(Key::number),
+            Column::Free => gpu().memory_free_mib().map(Key::Number),
+        }
+    }
+
+    fn row(&self, census: &Census, spot: Spot) -> ListedGpu {
+        let gpu = gpu_at(census, spot);
+        let readings = gpu.readings();
+        ListedGpu {
+            gpu: gpu.described(),
+            driver_version: gpu.host.loaded_version.clone(),
+            users: match gpu.users() {
+                _ if gpu.is_vacant() => Some(Vec::new()),
+                [] => None,
+                users => Some(users.to_vec()),
+            },
+            utilization_percent: readings.utilization,
+            temperature_celsius: readings.temperature,
+            power_watts: readings.power,
+            memory_free_mib: gpu.memory_free_mib(),
+        }
     }
 
     fn cells(row: ListedGpu) -> Vec<String> {

@@ -1,39 +1,23 @@
 //! The table of hosts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use gpuward_protocol::api::{GpuCounts, ListedHost, Page};
+use gpuward_protocol::{HostId, PciAddress};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::criteria::{Criteria, OfGpus, OfHosts};
-use super::table::{Order, Sorting, Table, cell, driver_numbers, state_rank};
+use super::criteria::{Criteria, OfGpus, OfHosts, place_in};
+use super::table::{Column, Key, Sorting, Table, cell};
 use crate::access::Access;
 use crate::app::App;
+use crate::census::{Census, Host, mean};
 use crate::error::Result;
 use crate::http::{Paging, Query, Routes};
-use crate::sql::{Conditions, Select};
-
-/// What a `Host` is read from, in a query on `host_states host`.
-pub const HOST_COLUMNS: &str = r#"
-    id, name, simulated, reporting, last_report_at, labels, loaded_version AS driver_version,
-    coalesce(status -> 'driver', '{"state": "starting"}') AS driver,
-    status ->> 'kernel_log_error' AS kernel_log_error,
-    (SELECT coalesce(jsonb_agg(jsonb_build_object(
-                'id', gpu.id, 'pci', pci, 'index', index, 'model', model, 'state', state
-            ) ORDER BY pci), '[]')
-     FROM gpu_states gpu WHERE gpu.host_id = host.id AND expected) AS gpus"#;
-
-/// An aggregate over a host's GPUs.
-macro_rules! of_gpus {
-    ($aggregate:expr $(, $name:literal)?) => {
-        concat!("(SELECT ", $aggregate, " FROM gpu_states WHERE host_id = host.id AND expected)" $(, " AS ", $name)?)
-    };
-}
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::VIEWER, routes!(list_hosts)).add(Access::VIEWER, routes!(export_hosts));
@@ -56,7 +40,7 @@ async fn list_hosts(
     Query(sorting): Query<Sorting>,
     paging: Paging,
 ) -> Result<Json<Page<ListedHost>>> {
-    Ok(Json(sorting.page(&app, &Hosts { name, criteria }, &paging).await?))
+    Ok(Json(sorting.page(&app, Hosts::new(&app, name, criteria).await?, paging).await?))
 }
 
 /// The whole list of hosts, as CSV
@@ -68,39 +52,45 @@ async fn export_hosts(
     criteria: Criteria,
     Query(sorting): Query<Sorting>,
 ) -> Result<Response> {
-    sorting.csv(&app, &Hosts { name, criteria }).await
+    sorting.csv(&app, Hosts::new(&app, name, criteria).await?).await
 }
 
 struct Hosts {
     name: Name,
     criteria: Criteria,
+    in_maintenance: HashSet<HostId>,
+}
+
+impl Hosts {
+    async fn new(app: &App, name: Name, criteria: Criteria) -> Result<Self> {
+        let covered =
+            sqlx::query_scalar("SELECT host_id FROM covered_hosts WHERE starts_at <= $1 AND $1 < ends_at");
+        let covered = covered.bind(app.clock.now()).fetch_all(&app.readers).await?;
+        Ok(Self { name, criteria, in_maintenance: HashSet::from_iter(covered) })
+    }
+}
+
+fn mean_utilization(host: Host) -> Option<i32> {
+    mean(host.gpus().filter_map(|gpu| gpu.readings().utilization))
+}
+
+fn highest_temperature(host: Host) -> Option<i32> {
+    host.gpus().filter_map(|gpu| gpu.readings().temperature).max()
+}
+
+fn total_power(host: Host) -> Option<i32> {
+    host.gpus().filter_map(|gpu| gpu.readings().power).reduce(i32::saturating_add)
+}
+
+fn most_memory_free(host: Host) -> Option<i64> {
+    host.gpus().filter_map(|gpu| gpu.memory_free_mib()).max()
 }
 
 impl Table for Hosts {
+    type Spot = usize;
     type Row = ListedHost;
 
     const NAME: &str = "hosts";
-    const COLUMNS: &[&str] = &[
-        HOST_COLUMNS,
-        "installed_version, library_version, inventory ->> 'kernel' AS kernel",
-        "nullif(inventory ->> 'agent_version', '') AS agent_version",
-        "id IN (SELECT host_id FROM covered_hosts WHERE tstzrange(starts_at, ends_at) @> (TABLE clock)) AS in_maintenance",
-        of_gpus!("avg(utilization)::integer", "utilization_percent"),
-        of_gpus!("max(temperature)", "temperature_celsius"),
-        of_gpus!("sum(power)::integer", "power_watts"),
-        of_gpus!("max(memory_free_mib)", "memory_free_mib"),
-    ];
-    const FROM: &str = "host_states host";
-    const PLACE: [&str; 2] = ["name", "id::text"];
-    const ORDERS: &[Order] = &[
-        Order("state", "integer", of_gpus!(concat!("min(", state_rank!(), ")"))),
-        Order("model", "text", of_gpus!("min(model)")),
-        Order("driver", "integer[]", driver_numbers!()),
-        Order("utilization", "integer", of_gpus!("avg(utilization)::integer")),
-        Order("temperature", "integer", of_gpus!("max(temperature)")),
-        Order("power", "bigint", of_gpus!("sum(power)")),
-        Order("free", "bigint", of_gpus!("max(memory_free_mib)")),
-    ];
     const HEADINGS: &[&str] = &[
         "host",
         "simulated",
@@ -127,8 +117,48 @@ impl Table for Hosts {
         "most_memory_free_mib",
     ];
 
-    fn filter(&self, select: &mut Select) -> Result<()> {
-        self.criteria.on_hosts(select.and("strpos(lower(name), lower(?)) > 0", self.name.search.as_deref()))
+    fn spots(&self, census: &Census) -> impl Iterator<Item = usize> {
+        let part = self.name.search.as_deref().unwrap_or_default();
+        let hosts = census.hosts().enumerate();
+        hosts
+            .filter(|(_, host)| place_in(&host.name, part).is_some() && self.criteria.admit(host))
+            .map(|(spot, _)| spot)
+    }
+
+    fn name(census: &Census, spot: usize) -> (&str, Option<PciAddress>) {
+        (&census.host(spot).profile.name, None)
+    }
+
+    fn key(census: &Census, spot: usize, column: Column) -> Option<Key<'_>> {
+        let host = census.host(spot);
+        match column {
+            Column::Host => None,
+            Column::State => host.gpus().map(|gpu| gpu.state() as i64).min().map(Key::Number),
+            Column::Model => {
+                Some(Key::Text(host.gpus().filter_map(|gpu| gpu.seat.model.as_ref()).min()?.into()))
+            }
+            Column::Driver => Key::version(host.loaded_version.as_ref()?),
+            Column::Utilization => mean_utilization(host).map(Key::number),
+            Column::Temperature => highest_temperature(host).map(Key::number),
+            Column::Power => total_power(host).map(Key::number),
+            Column::Free => most_memory_free(host).map(Key::Number),
+        }
+    }
+
+    fn row(&self, census: &Census, spot: usize) -> ListedHost {
+        let host = census.host(spot);
+        ListedHost {
+            host: host.described(),
+            installed_version: host.installed_version.clone(),
+            library_version: host.library_version.clone(),
+            kernel: host.kernel.clone(),
+            agent_version: host.agent_version.clone(),
+            in_maintenance: self.in_maintenance.contains(&host.id),
+            utilization_percent: mean_utilization(host),
+            temperature_celsius: highest_temperature(host),
+            power_watts: total_power(host),
+            memory_free_mib: most_memory_free(host),
+        }
     }
 
     fn cells(row: ListedHost) -> Vec<String> {

@@ -5,15 +5,13 @@ mod gpus;
 mod hosts;
 mod search;
 mod table;
+mod tallies;
 mod upgrade;
-mod versions;
-
-pub use hosts::HOST_COLUMNS;
 
 use crate::http::Routes;
 
 pub fn routes(routes: &mut Routes) {
-    for add in [hosts::routes, gpus::routes, versions::routes, upgrade::routes, search::routes] {
+    for add in [hosts::routes, gpus::routes, tallies::routes, upgrade::routes, search::routes] {
         add(routes);
     }
 }

@@ -1,5 +1,7 @@
 //! The search box: a few things of each kind whose name or number is like some text.
 
+use std::collections::BTreeSet;
+
 use axum::Json;
 use axum::extract::State;
 use gpuward_diagnosis::catalogue;
@@ -11,13 +13,16 @@ use sqlx::PgConnection;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+use super::criteria::place_in;
 use crate::access::Access;
 use crate::app::App;
+use crate::census::{self, Census, Seat};
 use crate::error::{Error, Result};
 use crate::http::{Query, Routes};
+use crate::sql::Conditions;
 use crate::usage;
 
-const OF_EACH_KIND: i64 = 5;
+const OF_EACH_KIND: usize = 5;
 /// Less of a UUID or a serial than this matches cards by chance.
 const SHORTEST_START: usize = 4;
 
@@ -42,12 +47,17 @@ async fn search(State(app): State<App>, Query(question): Query<Question>) -> Res
         let detail = format!("Search for 1 to {NAME_BYTES} bytes. An error's text goes to /api/v1/explain.");
         return Err(Error::invalid(detail));
     }
-    let mut db = app.pool.acquire().await?;
+    let part = text.to_owned();
+    let (hosts, gpus) =
+        census::examine(&app, move |census| Ok((hosts(census, &part), gpus(census, &part)))).await?;
+    let mut db = app.readers.acquire().await?;
     let mut hits = incident(&mut db, text).await?;
     hits.extend(xid(text, only == Some(HitKind::Xid)));
-    hits.extend(hosts(&mut db, text).await?);
-    hits.extend(gpus(&mut db, text).await?);
-    let usage::Found { jobs, users } = usage::find(&mut db, text, OF_EACH_KIND).await?;
+    hits.extend(hosts);
+    let mut gpus = [gpus, removed_gpus(&mut db, text).await?].concat();
+    gpus.sort_by_key(|(is_whole_serial, _)| !is_whole_serial);
+    hits.extend(gpus.into_iter().take(OF_EACH_KIND).map(|(_, hit)| hit));
+    let usage::Found { jobs, users } = usage::find(&mut db, text, OF_EACH_KIND as i64).await?;
     hits.extend(users.into_iter().map(|user| Hit {
         kind: HitKind::User,
         id: user.clone(),
@@ -104,31 +114,87 @@ async fn incident(db: &mut PgConnection, text: &str) -> Result<Vec<Hit>> {
     Ok(query.bind(id).fetch_all(db).await?)
 }
 
-async fn hosts(db: &mut PgConnection, text: &str) -> Result<Vec<Hit>> {
-    let query = sqlx::query_as(
-        "SELECT 'host' AS kind, name AS id, name AS title, simulated,
-                (SELECT coalesce(count(*) || ' × ' || string_agg(DISTINCT card ->> 'model', ', '), '')
-                 FROM gpus WHERE host_id = found.id AND removed_at IS NULL) AS detail
-         FROM (SELECT id, name, simulated FROM hosts, strpos(lower(name), lower($1)) place
-               WHERE place > 0 AND retired_at IS NULL ORDER BY place > 1, name LIMIT $2) found",
-    );
-    Ok(query.bind(text).bind(OF_EACH_KIND).fetch_all(db).await?)
+/// Those whose names begin with `text` come first.
+fn hosts(census: &Census, text: &str) -> Vec<Hit> {
+    let placed = census.hosts().filter_map(|host| Some((place_in(&host.name, text)? > 0, host.profile)));
+    let mut found: Vec<_> = placed.collect();
+    found.sort_by_key(|&(is_within, _)| is_within);
+    let hits = found.into_iter().take(OF_EACH_KIND).map(|(_, host)| {
+        let models: BTreeSet<_> = host.seats.iter().filter_map(|seat| seat.model.as_deref()).collect();
+        let detail = match Vec::from_iter(models).join(", ") {
+            models if models.is_empty() => models,
+            models => format!("{} × {models}", host.seats.len()),
+        };
+        Hit {
+            kind: HitKind::Host,
+            id: host.name.clone(),
+            title: host.name.clone(),
+            detail,
+            simulated: host.simulated,
+        }
+    });
+    hits.collect()
+}
+
+fn may_name_a_card(text: &str) -> bool {
+    text.len() >= SHORTEST_START && !text.eq_ignore_ascii_case("GPU-")
+}
+
+/// Each comes with whether `text` is its whole serial.
+fn gpus(census: &Census, text: &str) -> Vec<(bool, Hit)> {
+    if !may_name_a_card(text) {
+        return Vec::new();
+    }
+    let prefixed = format!("GPU-{text}");
+    let begins = |name: Option<&str>, start: &str| {
+        name.and_then(|name| name.get(..start.len())).is_some_and(|name| name.eq_ignore_ascii_case(start))
+    };
+    let (mut whole, mut partial) = (Vec::new(), Vec::new());
+    for gpu in census.gpus() {
+        if begins(gpu.uuid(), text) || begins(gpu.uuid(), &prefixed) || begins(gpu.serial.as_deref(), text) {
+            let found = if has_serial(&gpu, text) { &mut whole } else { &mut partial };
+            if found.len() < OF_EACH_KIND {
+                found.push(card(&gpu, &gpu.host.name, gpu.host.simulated, text));
+            }
+        }
+    }
+    [whole, partial].concat()
 }
 
 /// Cards that have been taken out are found too, because a vendor's answer comes long after.
-async fn gpus(db: &mut PgConnection, text: &str) -> Result<Vec<Hit>> {
-    if text.len() < SHORTEST_START || text.eq_ignore_ascii_case("GPU-") {
+async fn removed_gpus(db: &mut PgConnection, text: &str) -> Result<Vec<(bool, Hit)>> {
+    if !may_name_a_card(text) {
         return Ok(Vec::new());
     }
-    let query = sqlx::query_as(
-        "SELECT 'gpu' AS kind, public_id AS id, simulated,
-                CASE WHEN removed_at IS NULL THEN 'GPU ' || coalesce(card ->> 'index', pci) || ' on '
-                     ELSE 'A GPU that was last in ' END || name AS title,
-                concat_ws(' · ', card ->> 'model', 'serial ' || (card ->> 'serial'), uuid) AS detail
-         FROM gpus JOIN hosts ON hosts.id = host_id
-         WHERE starts_with(lower(uuid), $1) OR starts_with(lower(uuid), 'gpu-' || $1)
-            OR starts_with(lower(card ->> 'serial'), $1)
-         ORDER BY lower(card ->> 'serial') = $1 DESC NULLS LAST, name, pci LIMIT $2",
+    let (start, mut select) = (text.to_ascii_lowercase(), Seat::select());
+    select.push(" AND removed_at IS NOT NULL").and(
+        "EXISTS (SELECT FROM unnest(ARRAY[uuid, substr(uuid, 5), card ->> 'serial']) name WHERE starts_with(lower(name), ?))",
+        Some(&start),
     );
-    Ok(query.bind(text.to_lowercase()).bind(OF_EACH_KIND).fetch_all(db).await?)
+    select.push(" ORDER BY lower(card ->> 'serial') = ").push_bind(&start);
+    select.push(" DESC NULLS LAST, removed_at DESC LIMIT ").push_bind(OF_EACH_KIND as i64);
+    let mut hits = Vec::new();
+    for seat in select.build_query_as::<Seat>().fetch_all(&mut *db).await? {
+        let host = sqlx::query_as("SELECT name, simulated FROM hosts WHERE id = $1").bind(seat.host_id);
+        let (host, simulated): (String, bool) = host.fetch_one(&mut *db).await?;
+        hits.push(card(&seat, &host, simulated, text));
+    }
+    Ok(hits)
+}
+
+fn has_serial(seat: &Seat, text: &str) -> bool {
+    seat.serial.as_ref().is_some_and(|serial| serial.eq_ignore_ascii_case(text))
+}
+
+fn card(seat: &Seat, host: &str, simulated: bool, text: &str) -> (bool, Hit) {
+    let title = match seat.index {
+        _ if !seat.expected => format!("A GPU that was last in {host}"),
+        Some(index) => format!("GPU {index} on {host}"),
+        None => format!("GPU {} on {host}", seat.pci),
+    };
+    let serial = seat.serial.as_ref().map(|serial| format!("serial {serial}"));
+    let detail: Vec<_> =
+        [seat.model.as_deref(), serial.as_deref(), seat.uuid()].into_iter().flatten().collect();
+    let hit = Hit { kind: HitKind::Gpu, id: seat.id.clone(), title, detail: detail.join(" · "), simulated };
+    (has_serial(seat, text), hit)
 }

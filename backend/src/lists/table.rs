@@ -1,53 +1,86 @@
 //! A list that can be sorted by any of its columns, and read a page at a time or whole as CSV.
 
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use axum::body::Body;
 use axum::response::Response;
-use futures_util::TryStreamExt;
-use gpuward_protocol::Timestamp;
+use futures_util::stream;
+use gpuward_protocol::PciAddress;
 use gpuward_protocol::api::Page;
-use serde::Deserialize;
-use sqlx::FromRow;
-use sqlx::postgres::PgRow;
+use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
 use crate::app::App;
+use crate::census::{self, Census};
 use crate::error::{Error, Result};
-use crate::gpus;
 use crate::http::{Paging, download};
-use crate::sql::Select;
 
-pub trait Table {
-    type Row: for<'r> FromRow<'r, PgRow> + Send + Unpin;
+/// An export holds this many rows' text at a time.
+const EXPORTED_AT_ONCE: usize = 250;
+
+pub trait Table: Send + 'static {
+    /// Where in a census a row is. Their order is that of their names.
+    type Spot: Copy + Ord + Send;
+    type Row: Send;
 
     const NAME: &str;
-    const COLUMNS: &[&str];
-    const FROM: &str;
-    /// Two text columns that tell every row apart. They are the order `host`, and settle ties in the others.
-    const PLACE: [&str; 2];
-    const ORDERS: &[Order];
     const HEADINGS: &[&str];
 
-    fn filter(&self, select: &mut Select) -> Result<()>;
+    /// The rows that pass the filters.
+    fn spots(&self, census: &Census) -> impl Iterator<Item = Self::Spot>;
+    /// What finds a row again in a later census.
+    fn name(census: &Census, spot: Self::Spot) -> (&str, Option<PciAddress>);
+    /// Null for what is not known, and for [`Column::Host`].
+    fn key(census: &Census, spot: Self::Spot, column: Column) -> Option<Key<'_>>;
+    fn row(&self, census: &Census, spot: Self::Spot) -> Self::Row;
     fn cells(row: Self::Row) -> Vec<String>;
 }
 
-/// A name for `sort`, with the SQL type and the expression behind it.
-pub struct Order(pub &'static str, pub &'static str, pub &'static str);
-
-/// The place of a GPU's `state` among them all, the worst first.
-macro_rules! state_rank {
-    () => {
-        "array_position('{out_of_service, unknown, degraded, idle, working, free}', state)"
-    };
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Column {
+    Host,
+    State,
+    Model,
+    Driver,
+    Utilization,
+    Temperature,
+    Power,
+    Free,
 }
 
-/// `loaded_version` as numbers, so that 550.127 follows 550.54.
-macro_rules! driver_numbers {
-    () => {
-        r"string_to_array(substring(loaded_version FROM '^[0-9]{1,9}(?:\.[0-9]{1,9})*'), '.')::integer[]"
-    };
+const COLUMNS: [(&str, Column); 8] = [
+    ("host", Column::Host),
+    ("state", Column::State),
+    ("model", Column::Model),
+    ("driver", Column::Driver),
+    ("utilization", Column::Utilization),
+    ("temperature", Column::Temperature),
+    ("power", Column::Power),
+    ("free", Column::Free),
+];
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Key<'a> {
+    Number(i64),
+    Version([u32; 4]),
+    Text(Cow<'a, str>),
 }
 
-pub(super) use {driver_numbers, state_rank};
+impl Key<'_> {
+    pub fn number(number: impl Into<i64>) -> Self {
+        Self::Number(number.into())
+    }
+
+    /// As numbers, so that 550.127 follows 550.54.
+    pub fn version(version: &str) -> Option<Self> {
+        let digits = version.split(|letter: char| letter != '.' && !letter.is_ascii_digit()).next()?;
+        let mut numbers = digits.split('.').map_while(|number| number.parse().ok()).peekable();
+        numbers.peek()?;
+        Some(Self::Version(std::array::from_fn(|_| numbers.next().unwrap_or(0))))
+    }
+}
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -57,96 +90,97 @@ pub struct Sorting {
     sort: Option<String>,
 }
 
-/// The `sort` that it belongs to, and the sort key and the place of the last row.
-type Cursor = (String, Option<String>, String, String);
-
-#[derive(FromRow)]
-struct Keyed<Row> {
-    #[sqlx(flatten)]
-    row: Row,
-    sorted_by: String,
-    sort_text: Option<String>,
-    first_place: String,
-    second_place: String,
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+struct Order {
+    column: Column,
+    is_reversed: bool,
 }
 
+/// The order that it belongs to, and the key and the name of the last row.
+type Cursor<'a> = (Order, Option<Key<'a>>, Cow<'a, str>, Option<PciAddress>);
+
 impl Sorting {
-    pub async fn page<T: Table>(&self, app: &App, table: &T, paging: &Paging) -> Result<Page<T::Row>> {
-        let mut select = self.select(table, app.clock.now(), paging.after()?)?;
-        let cursor = |last: &Keyed<T::Row>| -> Cursor {
-            let Keyed { sorted_by, sort_text, first_place, second_place, .. } = last;
-            (sorted_by.clone(), sort_text.clone(), first_place.clone(), second_place.clone())
-        };
-        let Page { items, next } = paging.fetch(&app.pool, &mut select, cursor).await?;
-        Ok(Page { items: items.into_iter().map(|keyed| keyed.row).collect(), next })
-    }
-
-    /// One query, so that no row is missed or repeated as readings change. Only the text is held, and it is
-    /// whole before it is sent, so that a slow download keeps no connection to the database.
-    pub async fn csv<T: Table>(&self, app: &App, table: &T) -> Result<Response> {
-        let now = app.clock.now();
-        let mut select = self.select(table, now, None)?;
-        let mut text = download::csv([T::HEADINGS])?;
-        let mut batches = select.build_query_as::<T::Row>().fetch(&app.pool).try_chunks(500);
-        while let Some(rows) = batches.try_next().await.map_err(|failed| failed.1)? {
-            text.extend(download::csv(rows.into_iter().map(T::cells))?);
-        }
-        let name = format!("{}-{}.csv", T::NAME, now.format("%Y%m%dT%H%MZ"));
-        Ok(download::attachment(&name, download::CSV, text))
-    }
-
-    fn select<T: Table>(&self, table: &T, now: Timestamp, after: Option<Cursor>) -> Result<Select> {
-        let sort = self.sort.as_deref().unwrap_or("host");
-        let (name, direction, beyond) = match sort.strip_prefix('-') {
-            Some(name) => (name, "DESC", "<"),
-            None => (sort, "ASC", ">"),
-        };
-        let order = T::ORDERS.iter().find(|order| order.0 == name);
-        if order.is_none() && name != "host" {
-            let names: Vec<_> = T::ORDERS.iter().map(|order| order.0).collect();
-            return Err(Error::invalid(format!("`sort` must be host or one of {}.", names.join(", "))));
-        } else if after.as_ref().is_some_and(|(sorted_by, ..)| sorted_by != sort) {
+    pub async fn page<T: Table>(&self, app: &App, table: T, paging: Paging) -> Result<Page<T::Row>> {
+        let (order, after) = (self.order()?, paging.after::<Cursor>()?);
+        if after.as_ref().is_some_and(|(sorted_by, ..)| *sorted_by != order) {
             return Err(Error::invalid("The cursor came from a list with another `sort`."));
         }
+        census::examine(app, move |census| {
+            let cursor = |spot| -> Cursor {
+                let (host, pci) = T::name(census, spot);
+                (order, T::key(census, spot, order.column), host.into(), pci)
+            };
+            let spots = order.first(&table, census, after, paging.limit() + 1);
+            let Page { items, next } = paging.page_of(spots, |&spot| cursor(spot))?;
+            Ok(Page { items: items.into_iter().map(|spot| table.row(census, spot)).collect(), next })
+        })
+        .await
+    }
 
-        let [first, second] = T::PLACE;
-        let mut select = gpus::with_states(now);
-        select.push(", clock AS (SELECT ").push_bind(now).push(") ");
-        select.push(format_args!("SELECT {}, ", T::COLUMNS.join(", "))).push_bind(sort).push(format_args!(
-            " AS sorted_by, sort_key::text AS sort_text, {first} AS first_place, {second} AS second_place
-             FROM {}, ",
-            T::FROM
-        ));
-        match order {
-            // The offset has the key worked out once a row, however often it is named.
-            Some(Order(_, _, key)) => {
-                select.push(format_args!("LATERAL (SELECT {key} AS sort_key OFFSET 0)"))
-            }
-            None => select.push("(SELECT NULL AS sort_key)"),
+    /// From one census, so that no row is missed or repeated as readings change. The text is made as it is taken.
+    pub async fn csv<T: Table>(&self, app: &App, table: T) -> Result<Response> {
+        let order = self.order()?;
+        let sort = move |census: &Arc<Census>| {
+            Ok((census.clone(), order.first(&table, census, None, usize::MAX), table))
         };
-        table.filter(select.push(" sorting WHERE true"))?;
+        let (census, spots, table) = census::examine(app, sort).await?;
+        let name = format!("{}-{}.csv", T::NAME, census.at.format("%Y%m%dT%H%MZ"));
+        let mut rows = spots.into_iter().map(move |spot| T::cells(table.row(&census, spot))).peekable();
+        let parts = std::iter::from_fn(move || {
+            rows.peek()?;
+            Some(download::csv(rows.by_ref().take(EXPORTED_AT_ONCE)))
+        });
+        let text = stream::iter(std::iter::once(download::csv([T::HEADINGS])).chain(parts));
+        Ok(download::attachment(&name, download::CSV, Body::from_stream(text)))
+    }
 
-        match (order, after) {
-            (_, None) => {}
-            (None, Some((_, _, first_after, second_after))) => {
-                // The first condition adds nothing but the use of an index.
-                select.push(format_args!(" AND {first} {beyond}= ")).push_bind(&first_after);
-                select.push(format_args!(" AND ({first}, {second}) {beyond} (")).push_bind(first_after);
-                select.push(", ").push_bind(second_after).push(")");
-            }
-            (Some(Order(_, kind, _)), Some((_, key, first_after, second_after))) => {
-                select.push(" AND (sort_key IS NULL AND ").push_bind(key.is_some());
-                select.push(format_args!(" OR sort_key {beyond} ")).push_bind(&key);
-                select.push(format_args!("::{kind} OR sort_key IS NOT DISTINCT FROM ")).push_bind(key);
-                select.push(format_args!("::{kind} AND ({first}, {second}) > (")).push_bind(first_after);
-                select.push(", ").push_bind(second_after).push("))");
+    fn order(&self) -> Result<Order> {
+        let sort = self.sort.as_deref().unwrap_or("host");
+        let (name, is_reversed) = sort.strip_prefix('-').map_or((sort, false), |name| (name, true));
+        let Some(&(_, column)) = COLUMNS.iter().find(|(known, _)| *known == name) else {
+            return Err(Error::invalid(format!(
+                "`sort` must be one of {}.",
+                COLUMNS.map(|(name, _)| name).join(", ")
+            )));
+        };
+        Ok(Order { column, is_reversed })
+    }
+}
+
+impl Order {
+    /// Up to `count` rows that follow a cursor, in this order.
+    fn first<T: Table>(
+        self,
+        table: &T,
+        census: &Census,
+        after: Option<Cursor>,
+        count: usize,
+    ) -> Vec<T::Spot> {
+        let is_beyond = |(key, spot): &(_, _)| {
+            after.as_ref().is_none_or(|(_, last_key, host, pci)| {
+                self.compare(key, last_key, || T::name(census, *spot).cmp(&(host.as_ref(), *pci))).is_gt()
+            })
+        };
+        let keyed = table.spots(census).map(|spot| (T::key(census, spot, self.column), spot));
+        let mut keyed: Vec<_> = keyed.filter(is_beyond).collect();
+        let compare =
+            |one: &(_, T::Spot), other: &(_, T::Spot)| self.compare(&one.0, &other.0, || one.1.cmp(&other.1));
+        if count < keyed.len() {
+            keyed.select_nth_unstable_by(count, compare);
+            keyed.truncate(count);
+        }
+        keyed.sort_unstable_by(compare);
+        keyed.into_iter().map(|(_, spot)| spot).collect()
+    }
+
+    fn compare(self, one: &Option<Key>, other: &Option<Key>, by_name: impl FnOnce() -> Ordering) -> Ordering {
+        let directed = |ordering: Ordering| if self.is_reversed { ordering.reverse() } else { ordering };
+        match self.column {
+            Column::Host => directed(by_name()),
+            _ => {
+                one.is_none().cmp(&other.is_none()).then_with(|| directed(one.cmp(other))).then_with(by_name)
             }
         }
-        select.push(match order {
-            Some(_) => format!(" ORDER BY sort_key {direction} NULLS LAST, {first}, {second}"),
-            None => format!(" ORDER BY {first} {direction}, {second} {direction}"),
-        });
-        Ok(select)
     }
 }
 

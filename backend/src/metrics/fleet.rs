@@ -1,33 +1,35 @@
 //! Counts from the database, which are the same on every server that shares it.
 
+use std::collections::BTreeMap;
+
 use gpuward_protocol::api::GpuState;
 use gpuward_protocol::{Severity, Timestamp};
 use prometheus::GaugeVec;
 
 use super::Snapshot;
 use crate::app::App;
+use crate::census;
 use crate::error::Result;
-use crate::gpus;
 
 /// A label's value, whether the hosts are simulated, and how many there are.
 type Count = (String, bool, i64);
 
 pub async fn measure(app: &App, snapshot: &Snapshot) -> Result<()> {
     let now = app.clock.now();
-    let mut select = gpus::with_states(now);
-    select.push("SELECT state, simulated, count(*) FROM gpu_states WHERE expected GROUP BY 1, 2");
+    let (gpus, hosts) = census::examine(app, |census| {
+        let gpus = census.gpus().map(|gpu| (gpu.state().as_str(), gpu.host.simulated));
+        let hosts =
+            census.hosts().map(|host| (if host.reporting { "reporting" } else { "silent" }, host.simulated));
+        Ok((count(gpus), count(hosts)))
+    })
+    .await?;
     let gauges = snapshot.gauges("gpuward_gpus", "Expected GPUs.", &["state", "simulated"])?;
     let states = GpuState::ALL.iter().map(|state| state.as_str());
-    fill(&gauges, states, select.build_query_as().fetch_all(&app.pool).await?);
+    fill(&gauges, states, gpus);
 
-    let mut select = gpus::with_states(now);
-    select.push(
-        "SELECT CASE WHEN reporting THEN 'reporting' ELSE 'silent' END, simulated, count(*)
-         FROM host_states WHERE retired_at IS NULL GROUP BY 1, 2",
-    );
     let gauges =
         snapshot.gauges("gpuward_hosts", "Hosts that have not been retired.", &["state", "simulated"])?;
-    fill(&gauges, ["reporting", "silent"].into_iter(), select.build_query_as().fetch_all(&app.pool).await?);
+    fill(&gauges, ["reporting", "silent"].into_iter(), hosts);
 
     // A parent has no host, and is simulated if all of its children are.
     let select = sqlx::query_as(
@@ -43,6 +45,12 @@ pub async fn measure(app: &App, snapshot: &Snapshot) -> Result<()> {
     fill(&gauges, Severity::ALL.iter().map(|severity| severity.as_str()), select.fetch_all(&app.pool).await?);
 
     measure_outbox(app, snapshot, now).await
+}
+
+fn count(things: impl Iterator<Item = (&'static str, bool)>) -> Vec<Count> {
+    let mut counts = BTreeMap::new();
+    things.for_each(|thing| *counts.entry(thing).or_default() += 1);
+    counts.into_iter().map(|((value, simulated), count)| (value.to_owned(), simulated, count)).collect()
 }
 
 /// A count of none is a zero. A fleet with no simulated host gets no series for them.

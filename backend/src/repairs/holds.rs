@@ -271,7 +271,7 @@ async fn list_holds(
         .and("hosts.name = ?", filter.host)
         .and("holds.id > ?", paging.after::<i64>()?)
         .push(" ORDER BY holds.id");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |hold: &Hold| hold.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |hold: &Hold| hold.id).await?))
 }
 
 /// Release a hold without a test. The repair `return-to-service` tests first

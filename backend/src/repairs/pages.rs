@@ -52,14 +52,14 @@ async fn list_repairs(
         .and("origin = ?", filter.origin)
         .and("repairs.id < ?", paging.after::<RepairId>()?)
         .push(" ORDER BY repairs.id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |repair: &Repair| repair.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |repair: &Repair| repair.id).await?))
 }
 
 /// One repair, with its steps
 #[utoipa::path(get, path = "/api/v1/repairs/{id}", tag = "repairs", params(("id" = i64, Path)),
     responses((status = OK, body = Repair)))]
 async fn get_repair(State(app): State<App>, Path(id): Path<RepairId>) -> Result<Json<Repair>> {
-    Ok(Json(find(&mut *app.pool.acquire().await?, id).await?))
+    Ok(Json(find(&mut *app.readers.acquire().await?, id).await?))
 }
 
 /// Cancel a repair. An action that the agent has begun runs to its end

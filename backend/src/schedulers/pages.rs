@@ -42,7 +42,7 @@ async fn list_schedulers(State(app): State<App>, paging: Paging) -> Result<Json<
          ) counts WHERE true",
     );
     select.and("kind > ?", paging.after::<String>()?).push(" ORDER BY kind");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |scheduler: &Scheduler| scheduler.kind).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |scheduler: &Scheduler| scheduler.kind).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -68,7 +68,7 @@ async fn list_bindings(
         .and("node = ?", filter.node)
         .and("name > ?", paging.after::<String>()?)
         .push(" ORDER BY name");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |binding: &Binding| binding.host.clone()).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |binding: &Binding| binding.host.clone()).await?))
 }
 
 /// List the hosts that someone else holds in their scheduler, by name
@@ -88,7 +88,7 @@ async fn list_outside_holds(State(app): State<App>, paging: Paging) -> Result<Js
          WHERE held_outside AND retired_at IS NULL",
     );
     select.and("name > ?", paging.after::<String>()?).push(" ORDER BY name");
-    let Page { items, next } = paging.fetch(&app.pool, &mut select, |row: &Row| row.name.clone()).await?;
+    let Page { items, next } = paging.fetch(&app.readers, &mut select, |row: &Row| row.name.clone()).await?;
     let now = app.clock.now();
     let held =
         |row: Row| HostHeldOutside { host: row.name, simulated: row.simulated, node: row.node.at(now) };

@@ -11,10 +11,6 @@ use web_sys::{EventSource, MessageEvent};
 use super::clock::every;
 use crate::prelude::*;
 
-/// Telemetry and staleness send no hint.
-const POLL: Duration = Duration::from_secs(10);
-/// Hints that come this close together cause one fetch.
-const COALESCE: Duration = Duration::from_millis(300);
 const REOPEN: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy)]
@@ -24,8 +20,9 @@ pub struct Live {
     has_streamed: StoredValue<bool>,
     is_paused: StoredValue<bool>,
     versions: RwSignal<Versions>,
-    /// The hints not yet acted on, each with how long it was to wait.
+    /// The hints not yet acted on, each with the age of the page at which it will be.
     pending: StoredValue<BTreeMap<Change, Duration>>,
+    opened_at: f64,
     gpus: StoredValue<Option<u64>>,
     stream: StoredValue<Option<Stream>, LocalStorage>,
 }
@@ -38,13 +35,14 @@ impl Live {
             is_paused: StoredValue::new(false),
             versions: RwSignal::default(),
             pending: StoredValue::default(),
+            opened_at: js_sys::Date::now(),
             gpus: StoredValue::new(None),
             stream: StoredValue::new_local(None),
         };
         provide_context(live);
         live.tend_stream();
         every(REOPEN, move || live.tend_stream());
-        every(POLL, move || live.poll());
+        every(Change::POLL, move || live.poll());
         let listener = window_event_listener_untyped("visibilitychange", move |_| {
             live.tend_stream();
             live.poll();
@@ -98,17 +96,18 @@ impl Live {
         if change == Change::Incidents {
             self.hint(Change::Fleet);
         }
-        let Some(wait) = self.gpus.get_value().and_then(|gpus| wait(change, gpus)) else { return };
-        let is_first = self.pending.with_value(|pending| pending.values().all(|&other| other != wait));
-        self.pending.write_value().entry(change).or_insert(wait);
-        if is_first {
-            set_timeout(move || self.flush(wait), wait);
+        let age = Duration::from_millis((js_sys::Date::now() - self.opened_at).abs() as u64);
+        let Some(wait) = self.gpus.get_value().and_then(|gpus| change.wait(gpus, age)) else { return };
+        let beat = age + wait;
+        let is_first = self.pending.with_value(|pending| pending.values().all(|&other| other != beat));
+        if *self.pending.write_value().entry(change).or_insert(beat) == beat && is_first {
+            set_timeout(move || self.flush(beat), wait);
         }
     }
 
-    fn flush(self, waited: Duration) {
+    fn flush(self, beat: Duration) {
         let due = self.pending.try_update_value(|pending| {
-            pending.extract_if(.., |_, wait| *wait == waited).map(|(change, _)| change).collect()
+            pending.extract_if(.., |_, due| *due == beat).map(|(change, _)| change).collect()
         });
         if self.is_paused.try_get_value() == Some(false) {
             self.versions.try_update(|versions| versions.raise(due.unwrap_or_default()));
@@ -125,16 +124,6 @@ impl Live {
             self.stream.set_value(Stream::open(self));
         }
     }
-}
-
-/// How long a hint waits for others like it. With none, the poll comes as soon.
-fn wait(change: Change, gpus: u64) -> Option<Duration> {
-    let wait = match change {
-        // Counts and maps read every GPU.
-        Change::Fleet => Duration::from_millis(gpus / 10),
-        _ => Duration::from_millis(gpus / 50),
-    };
-    (wait < POLL).then(|| wait.max(COALESCE))
 }
 
 #[derive(Default)]
@@ -206,9 +195,12 @@ mod tests {
 
     #[test]
     fn the_larger_the_fleet_the_longer_hints_wait() {
-        let waits = |change| [512, 20_000, 100_000].map(|gpus| Some(wait(change, gpus)?.as_millis()));
-        assert_eq!(waits(Change::Fleet), [Some(300), Some(2000), None]);
-        assert_eq!(waits(Change::Incidents), [Some(300), Some(400), Some(2000)]);
+        let wait =
+            |change: Change, gpus, age| Some(change.wait(gpus, Duration::from_millis(age))?.as_millis());
+        let longest = |change| [512, 20_000, 100_000].map(|gpus| wait(change, gpus, 0));
+        assert_eq!(longest(Change::Fleet), [Some(300), Some(2000), None]);
+        assert_eq!(longest(Change::Incidents), [Some(100), Some(100), Some(400)]);
+        assert_eq!(wait(Change::Incidents, 100_000, 4390), Some(10), "until the page's next beat");
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use gpuward_protocol::api::Page;
 
 use super::*;
+use crate::support::eventually;
 
 #[tokio::test]
 async fn every_order_pages_through_ties_and_puts_the_unknown_last() {
@@ -88,4 +89,36 @@ async fn an_export_has_every_row_that_passes_in_order() {
         export("/api/v1/hosts.csv?sort=-host", &columns).await,
         ["d||0||", "c|rack=r2|0|5|20480", "b|rack=r1|1|50|81920", "a|rack=r1|1|45|81920"]
     );
+}
+
+#[tokio::test]
+async fn a_change_that_commits_after_later_ones_were_read_is_not_missed() {
+    let site = Site::start().await;
+    let [_, mut b, ..] = fleet(&site).await;
+    let mut slow = site.server.pool().begin().await.unwrap();
+    let changes = "UPDATE hosts SET name = 'e' WHERE name = 'c';
+                   UPDATE liveness SET stopped = true WHERE host_id = (SELECT id FROM hosts WHERE name = 'a')";
+    sqlx::raw_sql(changes).execute(&mut *slow).await.unwrap();
+    b.say_goodbye().await;
+    assert_eq!(hosts(&site, "reporting=true").await, "a c d");
+    slow.commit().await.unwrap();
+    assert_eq!(hosts(&site, "reporting=true").await, "d e");
+}
+
+#[tokio::test]
+async fn questions_that_hang_keep_no_report_and_no_count_waiting() {
+    let site = Site::start().await;
+    let mut host = site.host("a").await;
+    let mut jam = site.server.pool().begin().await.unwrap();
+    sqlx::query("LOCK TABLE ledger_fleet").execute(&mut *jam).await.unwrap();
+    let questions = futures_util::future::join_all((0..30).map(|_| site.get("/api/v1/usage")));
+    let meanwhile = async {
+        let waiting = "pg_locks WHERE relation = 'ledger_fleet'::regclass AND NOT granted";
+        eventually("the questions hang", async || (site.count(waiting).await >= 8).then_some(())).await;
+        host.log(xid_line(0, 79, "GPU has fallen off the bus."));
+        host.report().await.ok();
+        assert_eq!(gpus(&site, "state=out_of_service").await, "a0");
+        jam.rollback().await.unwrap();
+    };
+    tokio::join!(questions, meanwhile);
 }

@@ -43,10 +43,10 @@ async fn export_acceptance(
     Path(id): Path<i64>,
     Query(wanted): Query<Wanted>,
 ) -> Result<Response> {
-    let acceptance = pages::find(&app.pool, id).await?;
+    let acceptance = pages::find(&app.readers, id).await?;
     let mut select = Select::new(pages::SELECT_CANDIDATES);
     select.and("acceptance_id = ?", Some(id)).push(" ORDER BY position");
-    let hosts: Vec<Candidate> = select.build_query_as().fetch_all(&app.pool).await?;
+    let hosts: Vec<Candidate> = select.build_query_as().fetch_all(&app.readers).await?;
     let write = move || {
         let mut cards: Vec<_> = hosts.into_iter().flat_map(cards_of).collect();
         cards.sort_by_cached_key(|card| (card.serial.is_none(), card.serial.clone()));

@@ -121,7 +121,7 @@ pub struct Attempt {
 
 impl Dossier {
     pub async fn gather(app: &App, id: &str) -> Result<Self> {
-        let (pool, made_at) = (&app.pool, app.clock.now());
+        let (pool, made_at) = (&app.readers, app.clock.now());
         let key = gpus::key_of(pool, id).await?;
         let identity = sqlx::query_as(
             "SELECT public_id AS id, simulated, removed_at, card, inventory #>> '{versions,driver}' AS driver,
@@ -134,7 +134,7 @@ impl Dossier {
         );
         let mut counters = Vec::new();
         for metric in COUNTERS {
-            let mut hours = telemetry::hourly_peaks(pool, key, metric, made_at).await?;
+            let mut hours = telemetry::hourly_peaks(app, key, metric, made_at).await?;
             hours.dedup_by_key(|(_, value)| *value);
             counters.push((metric, hours));
         }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -57,5 +59,29 @@ named_enum! {
         Repairs = "repairs",
         /// Policies, limits, the stop, the breaker or maintenance windows.
         Automation = "automation",
+    }
+}
+
+impl Change {
+    /// How often the dashboard fetches everything, since telemetry and staleness send no hint.
+    pub const POLL: Duration = Duration::from_secs(10);
+
+    /// Whether somebody may be waiting for it. The other topics never rest in a large fleet.
+    pub const fn is_urgent(self) -> bool {
+        !matches!(self, Self::Fleet | Self::Events)
+    }
+
+    /// How long the dashboard waits before it acts on this hint. With none, it leaves that to the poll.
+    ///
+    /// It acts on a beat, which is slower the larger the fleet is. Each page's beat began when that page was
+    /// opened, so that browsers that get a hint together do not ask together.
+    pub fn wait(self, gpus: u64, page_age: Duration) -> Option<Duration> {
+        let beat = match self {
+            Self::Fleet => (gpus / 10).max(300),
+            Self::Events => (gpus / 50).max(300),
+            _ => (gpus / 250).clamp(100, 400),
+        };
+        let left = beat - (page_age.as_millis() % u128::from(beat)) as u64;
+        (Duration::from_millis(beat) < Self::POLL).then(|| Duration::from_millis(left))
     }
 }
