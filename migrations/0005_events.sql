@@ -6,6 +6,11 @@ CREATE FUNCTION words_of(message text, meaning text) RETURNS tsvector LANGUAGE s
         regexp_split_to_array(lower(left(message, 2000) || ' ' || coalesce(meaning, '') COLLATE "C"), '[^a-z0-9]+'), ''))
 $$;
 
+-- Most events only say that a probe found nothing. They are in few indexes, and are not kept for long.
+CREATE FUNCTION is_routine(kind text, observation jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
+    SELECT kind = 'probe' AND observation ->> 'outcome' IN ('pass', 'skipped')
+$$;
+
 CREATE TABLE events (
     id              bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     host_id         bigint NOT NULL REFERENCES hosts,
@@ -22,14 +27,18 @@ CREATE TABLE events (
     message         text NOT NULL,
     meaning         text,
     class           text,
+    -- How many lines of a flood it stands for.
+    count           bigint NOT NULL DEFAULT 1,
     -- As the agent sent it, so that later rules can read it again.
     observation     jsonb NOT NULL,
     incident_id     bigint REFERENCES incidents,
     -- As they were when the event came, so that an upgrade does not inherit the old driver's errors.
     model           text,
     driver          text,
+    routine         boolean NOT NULL GENERATED ALWAYS AS (is_routine(kind, observation)) STORED,
     -- Stored, so that the planner knows which words are rare, and a scan does not split each line again.
-    words           tsvector GENERATED ALWAYS AS (words_of(message, meaning)) STORED,
+    words           tsvector GENERATED ALWAYS AS
+                    (CASE WHEN NOT is_routine(kind, observation) THEN words_of(message, meaning) END) STORED,
     UNIQUE (host_id, spool, sequence)
 );
 -- An agent that lost its cursor reads the same kernel records again, under new keys. The text is part
@@ -38,12 +47,23 @@ CREATE UNIQUE INDEX events_kernel_record ON events (host_id, boot, kernel_sequen
     WHERE kernel_sequence IS NOT NULL;
 CREATE INDEX events_time ON events (at, id);
 CREATE INDEX events_host ON events (host_id, at, id);
-CREATE INDEX events_errors ON events (at, id) WHERE class IS NOT NULL;
 CREATE INDEX events_incident ON events (incident_id, at, id) WHERE incident_id IS NOT NULL;
-CREATE INDEX events_code ON events (code, at, id) WHERE class IS NOT NULL;
-CREATE INDEX events_model ON events (model, at, id) WHERE class IS NOT NULL;
-CREATE INDEX events_driver ON events (driver, at, id) WHERE class IS NOT NULL;
-CREATE INDEX events_words ON events USING gin (words) WHERE class IS NOT NULL;
+-- One for each filter, so that a rare value is as quick as a common one.
+CREATE INDEX events_notable ON events (at) WHERE NOT routine;
+CREATE INDEX events_notable_on_host ON events (host_id, at) WHERE NOT routine;
+CREATE INDEX events_kind ON events (kind, at) WHERE NOT routine;
+CREATE INDEX events_class ON events (class, at) WHERE NOT routine;
+CREATE INDEX events_code ON events (code, at) WHERE NOT routine;
+CREATE INDEX events_model ON events (model, at) WHERE NOT routine;
+CREATE INDEX events_driver ON events (driver, at) WHERE NOT routine;
+CREATE INDEX events_words ON events USING gin (words) WHERE NOT routine;
+
+-- The id up to which old events have been deleted, so that those that stay are passed over only once.
+CREATE TABLE event_marks (
+    routine   boolean PRIMARY KEY,
+    pruned_to bigint NOT NULL DEFAULT 0
+);
+INSERT INTO event_marks VALUES (false), (true);
 
 -- Errors by five minutes. A large history is mostly floods of one line, and each is a few rows here.
 CREATE TABLE error_counts (
@@ -64,7 +84,7 @@ CREATE FUNCTION count_errors() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO error_counts AS known
     SELECT to_timestamp(floor(extract(epoch FROM at) / 300) * 300), host_id, kind, class, code,
-           nullif(model, ''), nullif(driver, ''), min(meaning), count(*)
+           nullif(model, ''), nullif(driver, ''), min(meaning), sum(count)
     FROM stored WHERE class IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7
     ON CONFLICT (at, host_id, kind, class, coalesce(code, -1), coalesce(model, ''), coalesce(driver, ''))
     DO UPDATE SET errors = known.errors + excluded.errors;

@@ -13,6 +13,7 @@ use crate::database::DatabaseOptions;
 use crate::install::InstallOptions;
 use crate::kubernetes::KubernetesOptions;
 use crate::schedulers::SlurmOptions;
+use crate::telemetry::RemoteOptions;
 
 #[derive(Clone, clap::Parser)]
 pub struct ServeOptions {
@@ -51,6 +52,10 @@ pub struct ServeOptions {
     #[arg(long, env = "GPUWARD_KEEP_ROLLUPS", default_value = "13months", value_parser = retention)]
     pub keep_rollups: Duration,
 
+    /// How long events are kept, other than an incident's evidence. Probes that passed go with the samples
+    #[arg(long, env = "GPUWARD_KEEP_EVENTS", default_value = "13months", value_parser = retention)]
+    pub keep_events: Duration,
+
     /// An administrator's API token, for unattended set-up. Prefer the variable: flags show in `ps`
     #[arg(long, env = "GPUWARD_ADMIN_TOKEN", hide_env_values = true)]
     pub admin_token: Option<String>,
@@ -75,6 +80,9 @@ pub struct ServeOptions {
 
     #[command(flatten)]
     pub slurm: SlurmOptions,
+
+    #[command(flatten)]
+    pub remote: RemoteOptions,
 }
 
 impl ServeOptions {

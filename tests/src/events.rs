@@ -1,6 +1,7 @@
 //! Events are stored once each, at their own time.
 
 use chrono::TimeDelta;
+use gpuward_protocol::agent::{Observation, ProbeLevel, ProbeOutcome, ProbeResult};
 use gpuward_protocol::api::{EventKind, EventRecord, IncidentDetail, IncidentState};
 use gpuward_protocol::{Class, Severity};
 
@@ -71,4 +72,38 @@ async fn an_applications_fault_closes_by_itself() {
         (closed.evidence.len(), closed.gpus[0].id.as_str(), closed.timeline.len()),
         (1, "GPU-node-1-0", 2)
     );
+}
+
+#[tokio::test]
+async fn passed_probes_go_with_the_samples_other_events_later_and_evidence_never() {
+    let site = Site::start_with(&["--keep-samples", "1day", "--keep-events", "3days"]).await;
+    let mut host = site.host("node-1").await;
+    host.observe(Observation::Probe(ProbeResult::new(
+        ProbeLevel::Init,
+        None,
+        ProbeOutcome::Pass,
+        String::new(),
+    )));
+    host.observe(Observation::Paused { seconds: 1 });
+    let evidence = host.log(xid_line(0, 79, "GPU has fallen off the bus.")).clone();
+    host.report().await.ok();
+    let kinds_become = async |expected: &[EventKind]| {
+        eventually("old events are deleted", async || {
+            let stored = site.list::<EventRecord>("/api/v1/events").await;
+            stored.iter().map(|event| &event.kind).eq(expected).then_some(())
+        })
+        .await;
+    };
+    kinds_become(&[EventKind::Xid, EventKind::Agent, EventKind::Probe]).await;
+    site.advance(2 * 86_400);
+    kinds_become(&[EventKind::Xid, EventKind::Agent]).await;
+    assert_eq!(site.count("error_counts").await, 1);
+    site.advance(2 * 86_400);
+    kinds_become(&[EventKind::Xid]).await;
+    eventually("old counts are deleted", async || (site.count("error_counts").await == 0).then_some(()))
+        .await;
+
+    host.events.push(evidence);
+    host.report().await.ok();
+    assert_eq!(site.count("events").await, 1, "evidence that comes again is still known");
 }

@@ -45,6 +45,14 @@ impl Filter {
         Ok(())
     }
 
+    /// A probe that passed or was skipped is found only by its host, its kind and its time.
+    pub fn leaves_out_routine(&self) -> bool {
+        [&self.model, &self.driver, &self.search].into_iter().any(Option::is_some)
+            || self.class.is_some()
+            || self.code.is_some()
+            || self.kind.is_some_and(|kind| kind != EventKind::Probe)
+    }
+
     pub fn has_words(&self) -> bool {
         self.search.is_some()
     }

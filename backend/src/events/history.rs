@@ -1,13 +1,16 @@
 //! The fleet's errors, counted over time and by code, model, driver and host.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
 use chrono::{DateTime, TimeDelta};
-use gpuward_protocol::Timestamp;
-use gpuward_protocol::api::{ErrorBar, ErrorHistory, ErrorTally};
+use gpuward_protocol::api::{ErrorBar, ErrorHistory};
+use gpuward_protocol::{Class, Timestamp};
 use utoipa_axum::routes;
 
 use super::filter::Filter;
+use super::tallies::{self, Group};
 use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -20,7 +23,6 @@ const MOST_BARS: i64 = 96;
 const GRAIN: i64 = 300;
 /// From `GRAIN` up they are multiples of it, so that no row of `error_counts` straddles two bars.
 const STEPS: [i64; 12] = [1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400];
-const TALLIES: i64 = 8;
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::VIEWER, routes!(get_error_history));
@@ -39,45 +41,14 @@ async fn get_error_history(
         return Err(Error::invalid("from must be before to, and not before 1970."));
     };
     let step = step(to - from);
-    let mut db = app.pool.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
-
-    let mut bars = errors(&filter, from, to, step)?;
-    bars.push("SELECT to_timestamp(floor(date_part('epoch', at) / ")
-        .push_bind(step)
-        .push(") * ")
-        .push_bind(step)
-        .push(
-            ") AS at, sum(errors)::bigint AS errors,
-           coalesce(sum(errors) FILTER (WHERE class IN ('hardware', 'driver')), 0)::bigint AS of_machines
-         FROM errors GROUP BY 1 ORDER BY 1",
-        );
-    let bars: Vec<ErrorBar> = bars.build_query_as().fetch_all(&mut *db).await?;
-
-    let mut tallies = errors(&filter, from, to, step)?;
-    tallies.push(
-        ", totals AS (
-             SELECT host_id, kind, code, model, driver, min(meaning) AS meaning, sum(errors) AS errors
-             FROM errors GROUP BY host_id, kind, code, model, driver
-         ), tallies AS (
-             SELECT CASE 0 WHEN grouping(kind) THEN 'code' WHEN grouping(model) THEN 'model'
-                           WHEN grouping(driver) THEN 'driver' ELSE 'host' END AS facet,
-                    kind, coalesce(code::text, model, driver, name) AS value,
-                    CASE WHEN code IS NOT NULL THEN min(meaning) END AS meaning, bool_and(simulated) AS simulated,
-                    sum(errors)::bigint AS errors, count(DISTINCT host_id) AS hosts
-             FROM totals JOIN hosts ON hosts.id = host_id
-             GROUP BY GROUPING SETS ((kind, code), model, driver, name)
-         )
-         SELECT * FROM (
-             SELECT *, row_number() OVER (PARTITION BY facet ORDER BY errors DESC, value, kind) AS place FROM tallies
-         ) ranked WHERE place <= ",
+    let mut select = errors(&filter, from, to, step)?;
+    select.push(
+        "SELECT kind, class, code, model, driver, min(meaning) AS meaning, array_agg(host_id) AS hosts,
+                array_agg(floor(date_part('epoch', at))::bigint) AS seconds, array_agg(errors) AS errors
+         FROM errors GROUP BY kind, class, code, model, driver",
     );
-    let tallies: Vec<ErrorTally> = tallies
-        .push_bind(TALLIES)
-        .push(" ORDER BY facet, place")
-        .build_query_as()
-        .fetch_all(&mut *db)
-        .await?;
-    db.commit().await?;
+    let groups: Vec<Group> = select.build_query_as().fetch_all(&app.readers).await?;
+    let (bars, tallies) = (bars(&groups, step), tallies::largest(&app.readers, &groups).await?);
     Ok(Json(ErrorHistory {
         from,
         to,
@@ -86,6 +57,22 @@ async fn get_error_history(
         bars,
         tallies,
     }))
+}
+
+fn bars(groups: &[Group], step: i64) -> Vec<ErrorBar> {
+    let mut bars = BTreeMap::new();
+    for group in groups {
+        let is_of_machines = matches!(group.class, Class::Hardware | Class::Driver);
+        for (second, &errors) in group.seconds.iter().zip(&group.errors) {
+            let (all, of_machines) = bars.entry(second / step).or_insert((0, 0));
+            *all += errors;
+            *of_machines += if is_of_machines { errors } else { 0 };
+        }
+    }
+    let bar = |(place, (errors, of_machines)): (i64, _)| {
+        Some(ErrorBar { at: DateTime::from_timestamp(place * step, 0)?, errors, of_machines })
+    };
+    bars.into_iter().filter_map(bar).collect()
 }
 
 fn step(span: TimeDelta) -> i64 {
@@ -102,11 +89,13 @@ fn errors(filter: &Filter, from: Timestamp, to: Timestamp, step: i64) -> Result<
     );
     filter.by_facets(select.and("at >= ?", Some(start)).and("at < ?", Some(end)))?;
     for (after, before, until) in [(from, "at < ?", start), (end, "at <= ?", to)] {
-        select.push(
-            " UNION ALL SELECT at, host_id, kind, class, code, model, driver, meaning, 1 FROM events WHERE class IS NOT NULL",
+        select.push(" UNION ALL SELECT date_bin(").push_bind(TimeDelta::seconds(step)).push(
+            ", at, 'epoch'), host_id, kind, class, code, model, driver, min(meaning), sum(count)::bigint
+             FROM events WHERE NOT routine AND class IS NOT NULL",
         );
         filter.by_facets(select.and("at >= ?", Some(after)).and(before, Some(until)))?;
         filter.by_words(&mut select)?;
+        select.push(" GROUP BY 1, 2, 3, 4, 5, 6, 7");
     }
     select.push(") ");
     Ok(select)

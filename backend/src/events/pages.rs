@@ -19,7 +19,7 @@ use crate::sql::{Conditions, Select};
 
 const SELECT: &str = "
     SELECT events.id, hosts.name AS host, simulated, at, kind, source, code, pci, message, meaning, class, incident_id,
-           model, driver
+           model, driver, count
     FROM events JOIN hosts ON hosts.id = host_id WHERE true";
 
 /// An event belongs to the card that was in its slot at the time.
@@ -53,10 +53,16 @@ async fn list_events(
 ) -> Result<Json<Page<EventRecord>>> {
     let mut select = Select::new(SELECT);
     if let Some(gpu) = &scope.gpu {
-        select.and(OF_CARD, Some(gpus::key_of(&app.pool, gpu).await?));
+        let key = Some(gpus::key_of(&app.readers, gpu).await?);
+        // The first condition adds nothing but the use of an index.
+        select
+            .and("host_id = ANY(ARRAY(SELECT host_id FROM placements WHERE gpu_id = ?))", key)
+            .and(OF_CARD, key);
     }
     if scope.errors == Some(true) {
-        select.push(" AND class IS NOT NULL");
+        select.push(" AND NOT routine AND class IS NOT NULL");
+    } else if filter.leaves_out_routine() {
+        select.push(" AND NOT routine");
     }
     filter.by_facets(&mut select)?;
     filter.by_words(&mut select)?;
@@ -66,7 +72,7 @@ async fn list_events(
         .and("at <= ?", filter.to)
         .and_pair("(at, events.id) < ", paging.after::<(Timestamp, EventId)>()?)
         .push(" ORDER BY at DESC, events.id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |event: &EventRecord| (event.at, event.id)).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |event: &EventRecord| (event.at, event.id)).await?))
 }
 
 pub async fn evidence_of(db: &mut PgConnection, incident: IncidentId) -> Result<Vec<EventRecord>> {

@@ -40,12 +40,12 @@ pub async fn store<'a>(
     let drivers = drivers_by_boot(work, host, events).await?;
     let mut insert = Select::new(
         "INSERT INTO events (host_id, spool, sequence, boot, kernel_sequence, at, received_at,
-                             kind, source, code, pci, message, meaning, class, observation, model, driver) ",
+                             kind, source, code, pci, message, meaning, class, observation, model, driver, count) ",
     );
     insert.push_values(&timed, |mut row, (at, event)| {
-        let kernel_sequence = match &event.observation {
-            Observation::Kernel(line) => line.sequence.map(u64::cast_signed),
-            _ => None,
+        let (kernel_sequence, folded) = match &event.observation {
+            Observation::Kernel(line) => (line.sequence.map(u64::cast_signed), line.folded.cast_signed()),
+            _ => (None, 0),
         };
         let description = describe(&event.observation);
         row.push_bind(host.id).push_bind(event.spool).push_bind(event.sequence.cast_signed());
@@ -56,6 +56,7 @@ pub async fn store<'a>(
         row.push_bind(description.pci).push_bind(description.message).push_bind(description.meaning);
         row.push_bind(description.class).push_bind(Json(&event.observation));
         row.push_bind(model_at(host, description.pci)).push_bind(drivers[&event.at.boot].as_deref());
+        row.push_bind(1 + folded);
     });
     insert.push(" ON CONFLICT DO NOTHING RETURNING spool, sequence, id");
     // Each count of rows is a statement of its own, and large ones would fill the cache.

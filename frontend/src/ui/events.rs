@@ -32,6 +32,7 @@ fn event_row(event: &EventRecord, within: Within) -> AnyView {
     let tone = tone_of(event.class);
     let is_log_line = matches!(event.kind, EventKind::Xid | EventKind::Sxid | EventKind::Kernel);
     let about = [
+        (event.count > 1).then(|| format!("{} times", event.count).into_any()),
         (within == Within::Fleet).then(|| links::host(&event.host, event.simulated)),
         event.pci.map(|pci| pci.to_string().into_any()),
         event

@@ -62,6 +62,8 @@ pub struct EventRecord {
     pub pci: Option<PciAddress>,
     /// The raw line, or for other events a sentence.
     pub message: String,
+    /// How many lines it stands for: more than one where the agent folded a flood.
+    pub count: i64,
     /// What the code means, in a few words.
     pub meaning: Option<String>,
     /// Whose fault such an event usually is. Null where it is no fault.
