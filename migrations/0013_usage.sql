@@ -15,6 +15,7 @@ CREATE TABLE jobs (
 -- Hash indexes take text of any length.
 CREATE INDEX jobs_key ON jobs USING hash (key);
 CREATE INDEX jobs_owner ON jobs USING hash (owner);
+CREATE INDEX jobs_kind ON jobs (kind, id);
 CREATE INDEX jobs_age ON jobs (last_seen_at);
 
 -- What a host said of a GPU, from one change to the next: a row for each job on it, or one with none.
@@ -63,7 +64,8 @@ CREATE TABLE ledger_jobs (
     idle    double precision NOT NULL,
     PRIMARY KEY (daily, start, job_id)
 ) WITH (fillfactor = 80);
-CREATE INDEX ledger_jobs_life ON ledger_jobs (job_id) WHERE daily;
+-- The second condition keeps the planner from reading all of it for a range of days.
+CREATE INDEX ledger_jobs_life ON ledger_jobs (job_id) WHERE daily AND job_id IS NOT NULL;
 
 -- Schedulers say only what is held now, so the bookkeeper notes when it saw that begin and end.
 CREATE TABLE ledger_outside_holds (

@@ -55,7 +55,7 @@ async fn export_usage(
     Query(period): Query<Period>,
     Query(whose): Query<Whose>,
 ) -> Result<Response> {
-    let (pool, now, counted) = (&app.pool, app.clock.now(), period.counted(&app).await?);
+    let (pool, now, counted) = (&app.readers, app.clock.now(), period.counted(&app).await?);
     match wanted.table {
         Table::Accounts => {
             let fleet = hours::of_fleet(pool, &counted).await?;

@@ -2,13 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
+use axum::http::Uri;
 use gpuward_protocol::api::{FleetHours, HoursPart, JobHours, Page, UserHours};
 use serde::Deserialize;
+use serde_json::Value;
 use sqlx::postgres::PgRow;
 use sqlx::{FromRow, PgPool};
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
+use super::Rankings;
 use super::period::{Counted, Period};
 use crate::access::Access;
 use crate::app::App;
@@ -27,7 +30,7 @@ pub(super) fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/api/v1/usage", tag = "usage", params(Period),
     responses((status = OK, body = FleetHours)))]
 async fn get_fleet_hours(State(app): State<App>, Query(period): Query<Period>) -> Result<Json<FleetHours>> {
-    Ok(Json(of_fleet(&app.pool, &period.counted(&app).await?).await?))
+    Ok(Json(of_fleet(&app.readers, &period.counted(&app).await?).await?))
 }
 
 pub(super) async fn of_fleet(pool: &PgPool, counted: &Counted) -> Result<FleetHours> {
@@ -66,7 +69,7 @@ fn with_job_hours(Counted { range, days }: &Counted) -> Select {
     }
     select.push(
         "), job_hours AS (
-             SELECT id, kind, name, owner AS user, simulated, working_hours, idle_hours
+             SELECT job_id AS id, kind, name, owner AS user, simulated, working_hours, idle_hours
              FROM (SELECT job_id, sum(working) / 3600 AS working_hours, sum(idle) / 3600 AS idle_hours
                    FROM lines GROUP BY job_id) sums JOIN jobs ON id = job_id
          ) ",
@@ -110,8 +113,12 @@ async fn list_user_hours(
     State(app): State<App>,
     Query(period): Query<Period>,
     paging: Paging,
-) -> Result<Json<Page<UserHours>>> {
-    Ok(Json(page_of_ranking(&app.pool, &paging, by_user(&period.counted(&app).await?)).await?))
+    uri: Uri,
+) -> Result<Json<Value>> {
+    Rankings::page(&app.clone(), uri, async move {
+        page_of_ranking::<UserHours>(&app.readers, &paging, by_user(&period.counted(&app).await?)).await
+    })
+    .await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -129,6 +136,11 @@ async fn list_job_hours(
     Query(period): Query<Period>,
     Query(whose): Query<Whose>,
     paging: Paging,
-) -> Result<Json<Page<JobHours>>> {
-    Ok(Json(page_of_ranking(&app.pool, &paging, by_job(&period.counted(&app).await?, whose.user)).await?))
+    uri: Uri,
+) -> Result<Json<Value>> {
+    Rankings::page(&app.clone(), uri, async move {
+        page_of_ranking::<JobHours>(&app.readers, &paging, by_job(&period.counted(&app).await?, whose.user))
+            .await
+    })
+    .await
 }

@@ -72,11 +72,11 @@ async fn list_idle_holders(
     paging: Paging,
 ) -> Result<Json<Page<IdleHolder>>> {
     let Page { items: rows, next }: Page<Row> =
-        page_of_ranking(&app.pool, &paging, holders(app.clock.now(), whose.user)).await?;
+        page_of_ranking(&app.readers, &paging, holders(app.clock.now(), whose.user)).await?;
     let statuses: Vec<(HostId, sqlx::types::Json<Status>)> =
         sqlx::query_as("SELECT id, status - 'survey' FROM hosts WHERE id = ANY($1)")
             .bind(rows.iter().map(|row| row.host_id).collect::<Vec<_>>())
-            .fetch_all(&app.pool)
+            .fetch_all(&app.readers)
             .await?;
     let statuses: HashMap<_, _> = statuses.into_iter().collect();
     let complete = |row: Row| IdleHolder {

@@ -11,7 +11,7 @@ use sqlx::PgPool;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use super::comparison;
+use super::{comparison, search};
 use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -54,7 +54,7 @@ struct Filter {
     state: Option<JobState>,
     #[param(inline)]
     kind: Option<JobKind>,
-    /// Part of a job's name or its user's.
+    /// A job's whole name or its user's or, among the latest 50,000 jobs, part of one.
     search: Option<String>,
 }
 
@@ -80,6 +80,14 @@ async fn list_jobs(
         }
         None => &mut select,
     };
+    if let Some(text) = &filter.search {
+        select.push(" AND id = ANY(ARRAY(SELECT id FROM (SELECT * FROM jobs ORDER BY id DESC LIMIT ");
+        select
+            .push_bind(search::RECENT)
+            .push(") recent WHERE strpos(lower(concat_ws(' ', name, owner)), lower(");
+        select.push_bind(text).push(")) > 0 UNION ALL SELECT id FROM jobs WHERE owner = ").push_bind(text);
+        select.push(" OR key = ANY(").push_bind(search::keys_named(text)).push(")))");
+    }
     select
         .and("state = ?", filter.state)
         .and("owner = ?", filter.user)
@@ -88,10 +96,9 @@ async fn list_jobs(
             "id IN (SELECT job_id FROM uses JOIN hosts ON hosts.id = host_id WHERE hosts.name = ?)",
             filter.host,
         )
-        .and("strpos(lower(concat_ws(' ', name, owner)), lower(?)) > 0", filter.search)
         .and("id < ?", paging.after::<i64>()?)
         .push(" ORDER BY id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |job: &Job| job.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |job: &Job| job.id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -123,12 +130,12 @@ async fn get_job(
         Ok(id) => select.and("id = ?", Some(id)),
         Err(_) => select.and("id = (SELECT max(id) FROM jobs WHERE key = ? GROUP BY key)", Some(id.clone())),
     };
-    let row = select.build_query_as().fetch_optional(&app.pool).await?;
+    let row = select.build_query_as().fetch_optional(&app.readers).await?;
     let Row { job, key } = row.ok_or_else(|| Error::not_found(format!("job {id}")))?;
     let end = job.ended_at.unwrap_or(now);
     let to = moment.at.map_or(end, |at| at.max(job.started_at).min(end));
-    let incidents = incidents(&app.pool, job.id, &key).await?;
-    Ok(Json(comparison::detail(&app.pool, job, to, incidents).await?))
+    let incidents = incidents(&app.readers, job.id, &key).await?;
+    Ok(Json(comparison::detail(&app, job, to, incidents).await?))
 }
 
 /// A fault can be dated a little after the last report that showed the job, since it ends the job or the reports.

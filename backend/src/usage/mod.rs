@@ -11,11 +11,13 @@ mod hours;
 mod idle;
 mod jobs;
 mod period;
+mod rankings;
 mod recording;
 mod reliability;
 mod search;
 
 pub use bookkeeper::Bookkeeper;
+pub use rankings::Rankings;
 pub use recording::record;
 pub use search::{Found, find};
 

@@ -74,7 +74,7 @@ impl Period {
         let now = app.clock.now();
         let asked = self.range(now)?;
         let closed_at: Option<Timestamp> =
-            sqlx::query_scalar("SELECT closed_at FROM ledger").fetch_one(&app.pool).await?;
+            sqlx::query_scalar("SELECT closed_at FROM ledger").fetch_one(&app.readers).await?;
         Ok(Counted::of(asked, closed_at.unwrap_or(Timestamp::UNIX_EPOCH), Horizon::at(app, now)))
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/api/v1/usage/reliability", tag = "usage", params(Period),
     responses((status = OK, body = Reliability)))]
 async fn get_reliability(State(app): State<App>, Query(period): Query<Period>) -> Result<Json<Reliability>> {
-    Ok(Json(within(&app.pool, period.range(app.clock.now())?).await?))
+    Ok(Json(within(&app.readers, period.range(app.clock.now())?).await?))
 }
 
 pub(super) async fn within(pool: &PgPool, range: Range<Timestamp>) -> Result<Reliability> {

@@ -6,7 +6,7 @@ use sqlx::PgConnection;
 use crate::error::Result;
 
 /// How many of the latest jobs are searched by part of a name. An older one is found by its whole name.
-const RECENT: i64 = 50_000;
+pub(super) const RECENT: i64 = 50_000;
 
 pub struct Found {
     /// Whole names first, and then the newest.
@@ -23,9 +23,14 @@ pub struct FoundJob {
     pub simulated: bool,
 }
 
+/// The keys that a job with this whole name may have.
+pub(super) fn keys_named(name: &str) -> [String; 3] {
+    [JobKind::Slurm, JobKind::Pod, JobKind::Container].map(|kind| format!("{kind}:{name}"))
+}
+
 /// At most `limit` jobs and as many users, whose names hold `text`.
 pub async fn find(db: &mut PgConnection, text: &str, limit: i64) -> Result<Found> {
-    let keys = [JobKind::Slurm, JobKind::Pod, JobKind::Container].map(|kind| format!("{kind}:{text}"));
+    let keys = keys_named(text);
     let jobs = sqlx::query_as(
         "SELECT id, kind, name, owner AS user, simulated FROM (
              SELECT * FROM jobs WHERE key = ANY($4)
