@@ -1,6 +1,6 @@
 //! `gpuward serve`, with its private PostgreSQL.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpuward_agent::uplink::Address;
@@ -26,8 +26,13 @@ pub struct Server {
 
 impl Server {
     pub async fn start(programs: &Programs, flags: &[&str]) -> Result<Self> {
+        Self::start_in(programs, None, flags).await
+    }
+
+    /// With its data in a folder that outlasts it, if one is given.
+    pub async fn start_in(programs: &Programs, kept: Option<&Path>, flags: &[&str]) -> Result<Self> {
         let folder = scratch()?;
-        let data = folder.path().join("server");
+        let data = kept.map_or_else(|| Ok(folder.path().join("server")), std::path::absolute)?;
         let (admin_token, join_token) = (Uuid::new_v4().to_string(), Uuid::new_v4().to_string());
         let mut serve = programs.command("gpuward");
         serve.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(&data).args(flags);
