@@ -1,6 +1,7 @@
 //! Opening the database: the operator's, or a private one in the data folder.
 
 mod options;
+pub mod session;
 mod url;
 
 use std::time::Duration;
@@ -15,6 +16,8 @@ use crate::backup::schema::{self, Schema};
 use crate::backup::{self, Sentinel};
 
 pub const CONNECTIONS: u32 = 16;
+/// More, for the questions of people and scripts.
+const READERS: u32 = 8;
 /// A request fails with 503 after this long without a connection, and its sender tries again.
 pub const CONNECTION_WAIT: Duration = Duration::from_secs(5);
 
@@ -49,6 +52,7 @@ impl Location {
 
 pub struct Database {
     pub pool: PgPool,
+    pub readers: PgPool,
     sentinel: Option<Sentinel>,
     location: Location,
 }
@@ -83,10 +87,19 @@ impl Database {
         let pool = PgPoolOptions::new()
             .max_connections(CONNECTIONS)
             .acquire_timeout(CONNECTION_WAIT)
+            .after_connect(|connection, _| Box::pin(session::prepare(connection)))
+            .test_before_acquire(false)
+            .before_acquire(|connection, facts| Box::pin(session::is_alive(connection, facts.idle_for)))
             // Under load it would be logged for every request.
             .acquire_slow_level(tracing::log::LevelFilter::Off)
             .connect_lazy_with(named(&location.target));
-        Self { pool, sentinel, location }
+        let readers = pool
+            .options()
+            .clone()
+            .max_connections(READERS)
+            .after_connect(|connection, _| Box::pin(session::prepare_reader(connection)))
+            .connect_lazy_with(named(&location.target));
+        Self { pool, readers, sentinel, location }
     }
 
     /// Returns, with the reason, only once the database is no longer one that this server may use.
@@ -98,9 +111,10 @@ impl Database {
     }
 
     pub async fn close(self) {
-        let Self { pool, sentinel, location } = self;
+        let Self { pool, readers, sentinel, location } = self;
         // A connection to a database that has gone away may never close.
-        let _ = tokio::time::timeout(CONNECTION_WAIT, pool.close()).await;
+        let _ = tokio::time::timeout(CONNECTION_WAIT, async { tokio::join!(pool.close(), readers.close()) })
+            .await;
         drop(sentinel);
         let _ = tokio::task::spawn_blocking(move || drop(location)).await;
     }

@@ -22,6 +22,8 @@ use super::schema::Schema;
 const TITLE: &str = "gpuward backup ";
 const FORMAT: &str = "1";
 const MANIFEST_BYTES: u64 = 16 << 20;
+/// Far above any row that a server writes. Without it, a small file could unpack into one endless line.
+const ROW_BYTES: u64 = 64 << 20;
 /// No row looks like this, since `COPY` doubles a backslash in a value.
 pub const END_OF_TABLE: &[u8] = b"\\.\n";
 /// How much is read, written or sent at a time.
@@ -82,7 +84,12 @@ impl<'a, R: AsyncBufRead + Unpin> Rows<'a, R> {
         self.batch.clear();
         while !self.has_ended && self.batch.len() < BATCH_BYTES {
             let start = self.batch.len();
-            self.input.read_until(b'\n', &mut self.batch).await?;
+            let read = self.input.take(ROW_BYTES).read_until(b'\n', &mut self.batch).await?;
+            ensure!(
+                (read as u64) < ROW_BYTES,
+                "the backup is damaged: a row has {} MiB or more",
+                ROW_BYTES >> 20
+            );
             let line = &self.batch[start..];
             ensure!(line.ends_with(b"\n"), CUT_SHORT);
             self.has_ended = line == END_OF_TABLE;
@@ -98,5 +105,17 @@ impl<'a, R: AsyncBufRead + Unpin> Rows<'a, R> {
     pub async fn skip(mut self) -> anyhow::Result<u64> {
         while self.batch().await?.is_some() {}
         Ok(self.count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_row_that_never_ends_is_refused() {
+        let mut endless = tokio::io::BufReader::new(tokio::io::repeat(b'a'));
+        let error = Rows::next_in(&mut endless).skip().await.unwrap_err();
+        assert_eq!(error.to_string(), "the backup is damaged: a row has 64 MiB or more");
     }
 }

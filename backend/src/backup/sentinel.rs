@@ -1,18 +1,20 @@
-//! Keeping a server and a restore apart, and a server away from a schema that it does not know.
+//! Keeping a server and a restore apart, and a server away from a schema that it does not know or a
+//! database that has gone.
 
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, PgConnection};
 
 use super::aftermath;
 use super::schema::Schema;
+use crate::database::session;
 
 /// The advisory lock that servers share, and that a restore takes alone.
 const SERVING: i64 = 0x6777_0b01;
 const PERIOD: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(15);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A connection that says for as long as it lasts that a server is running.
 pub struct Sentinel {
@@ -22,7 +24,7 @@ pub struct Sentinel {
 
 impl Sentinel {
     pub async fn post(mut connection: PgConnection, target: PgConnectOptions) -> anyhow::Result<Self> {
-        ensure!(announce(&mut connection).await?, RESTORING);
+        ensure!(announce(&mut connection).await.context("cannot use the database")?, RESTORING);
         Ok(Self { target, connection: Some(connection) })
     }
 
@@ -30,10 +32,16 @@ impl Sentinel {
     pub async fn watch(&mut self) -> anyhow::Error {
         loop {
             tokio::time::sleep(PERIOD).await;
-            match tokio::time::timeout(PATIENCE, self.look()).await {
+            let was_connected = self.connection.is_some();
+            let failure = match tokio::time::timeout(PATIENCE, self.look()).await {
+                Ok(Ok(Ok(()))) => continue,
                 Ok(Ok(Err(reason))) => return reason,
-                Ok(Err(error)) => tracing::debug!("cannot check the database's schema: {error}"),
-                Ok(Ok(Ok(()))) | Err(_) => {}
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("no answer in {PATIENCE:?}"),
+            };
+            if was_connected {
+                tracing::warn!("lost the database, and will connect again: {failure}");
+                session::hang_up(&self.target);
             }
         }
     }
@@ -66,6 +74,7 @@ const DUMPED: &str =
     "the database was loaded from a dump under this server: its next start puts the global stop on";
 
 async fn announce(db: &mut PgConnection) -> sqlx::Result<bool> {
+    session::prepare(db).await?;
     sqlx::query_scalar("SELECT pg_try_advisory_lock_shared($1)").bind(SERVING).fetch_one(db).await
 }
 
