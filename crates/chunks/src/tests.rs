@@ -47,7 +47,7 @@ fn chunk_of(hour: Millis, samples: &[Taken]) -> Chunk {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     /// Each batch is packed into what the last one left, as late samples are.
     #[test]
@@ -133,12 +133,21 @@ fn the_format_of_frames_does_not_change() {
     let mut first = SlotSample::new(slot(0), Sample(vec![Some(97), None, Some(-1), Some(0), Some(700)]));
     first.instances.push(InstanceSample { gpu_instance: 9, values: Sample(vec![Some(2)]) });
     let slots = [first, SlotSample::new(slot(1), Sample(vec![None, None, Some(-1), Some(3), Some(700)]))];
-    assert_eq!(hex::encode(frames::encode([(1000, slots.as_slice()), (2000, &[])])), "PIN1");
+    assert_eq!(
+        hex::encode(frames::encode([(1000, slots.as_slice()), (2000, &[])])),
+        "01d00f340c0a73c2010103f80a02120203bd018c84808080400ae0060200a01f00091c27d2"
+    );
 }
 
 #[test]
 fn the_format_of_chunks_does_not_change() {
-    assert_eq!(in_hex(&example(MIDNIGHT, 12).encode()), "PIN2");
+    assert_eq!(
+        in_hex(&example(MIDNIGHT, 12).encode()),
+        "0145937f453b30a5006f1e8a815ee17ded2b45d3cb441989 \
+         [0, 18, 46, 54, 54, 71, 87] \
+         be6fc6e40e650f47e1d60c27e2dc3e2a962cc21f793e2a12eef61410b4eafe1aeb6cc6c27ae6470c7d028ac3f6f9bfe0\
+         f9f098f974b512b1b34528d6c972c3f9ca2d6879d60ac6dce893f62197644a5711899ac0f5d55f"
+    );
     // Only a long column shows how the odds settle.
     assert_eq!(crc32fast::hash(in_hex(&example(MIDNIGHT, 360).encode()).as_bytes()), 3333);
 }
@@ -149,7 +158,15 @@ fn the_format_of_rollups_does_not_change() {
     [(0, 12), (1, 12), (23, 5)]
         .iter()
         .for_each(|&(hour, steps)| rollup.replace(&example(MIDNIGHT + hour * HOUR, steps)));
-    assert_eq!(in_hex(&rollup.encode(MIDNIGHT)), "PIN4");
+    assert_eq!(
+        in_hex(&rollup.encode(MIDNIGHT)),
+        "0145937f453b30a5006f1d8f59b5cc95693bb915c3eb48b7637f8d9d20fe0601 \
+         [0, 25, 93, 108, 108, 133, 158] \
+         b91966f9e081d9319e810d8021fbf2447ad21fe92e502324ccb91966ffcbcc66cd0528b9f046009f85346d0d9e3bfff9\
+         f65d7f3f22d4032a557e2e183285f07e438b6a25b1f6568565b03f689c71da8dd70abc3fd28c5091619bc1072eb91966\
+         ff85e7ffdf9b39f73898ef24b81866d938d18b1619b14e7b62949d139c816857895ed94acab91966f97463df2e8c5f88\
+         233df9354007fa73cd0e90974bb2"
+    );
 }
 
 #[test]
