@@ -8,6 +8,7 @@ provide_outside_systems() {
   provide_kubernetes
   provide_slurm
   provide_prometheus
+  provide_victoria_metrics
   provide_alertmanager
   provide_identity_provider
   provide_container_tools

@@ -32,6 +32,15 @@ pub fn pin_of(certificate: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(certificate)))
 }
 
+/// The certificates in a file that the operator has named, to trust another server by.
+pub fn authorities(file: &Path) -> anyhow::Result<Vec<reqwest::Certificate>> {
+    let pem = std::fs::read(file)?;
+    let certificates =
+        reqwest::Certificate::from_pem_bundle(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem))?;
+    anyhow::ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+    Ok(certificates)
+}
+
 impl Tls {
     pub fn from_files(certificate: &Path, key: &Path) -> anyhow::Result<Self> {
         let chain: Vec<_> = CertificateDer::pem_file_iter(certificate)

@@ -24,6 +24,7 @@ mod schemathesis;
 mod slurm;
 mod slurm_cluster;
 mod slurm_hooks;
+mod victoria;
 
 use gpuward_protocol::api::Kubernetes;
 

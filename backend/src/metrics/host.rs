@@ -37,7 +37,7 @@ pub async fn get_host_metrics(
     let mut select = gpus::with_states(now);
     select
         .push("SELECT name, simulated, reporting, inventory, status - 'survey' AS status, (")
-        .push("SELECT data FROM frames WHERE host_id = hosts.id AND last_at > ")
+        .push("SELECT data FROM recent_frames WHERE host_id = hosts.id AND last_at > ")
         .push_bind(now - FRESH_FOR)
         .push(" AND received_at > ")
         .push_bind(now - FRESH_FOR)
@@ -48,7 +48,7 @@ pub async fn get_host_metrics(
         .push(") ORDER BY length(name) DESC LIMIT 1");
     let row: Option<Row> = select.build_query_as().fetch_optional(&app.pool).await?;
     let row = row.ok_or_else(|| Error::not_found(format!("host called {name}")))?;
-    let frame = row.frames.as_deref().map(telemetry::last_frame).transpose()?.flatten();
+    let frame = row.frames.as_deref().map(telemetry::StoredFrame::newest_in).transpose()?.flatten();
     let text = exposition::render(&exposition::Host {
         name: &row.name,
         simulated: row.simulated,

@@ -37,7 +37,10 @@ async fn get_server_metrics(State(app): State<App>, request: HeaderMap) -> Resul
     let snapshot = Snapshot::default();
     process::measure(&app, &snapshot)?;
     fleet::measure(&app, &snapshot).await?;
-    let families = [app.meters.gather(), snapshot.0.gather()].concat();
+    let mut families = [app.meters.gather(), snapshot.0.gather()].concat();
+    if let Some(store) = &app.remote {
+        families.extend(store.measure(&app).await?);
+    }
     Ok(page(&request, TextEncoder::new().encode_to_string(&families)?))
 }
 

@@ -1,6 +1,7 @@
 //! A server in this process, with a clock that the test moves.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 
 use chrono::TimeDelta;
 use clap::Parser;
@@ -16,7 +17,8 @@ pub struct Site {
     pub server: Server,
     admin: Api,
     folder: TempDir,
-    flags: Vec<String>,
+    /// Those of its next start.
+    pub flags: Vec<String>,
 }
 
 impl Site {
@@ -48,6 +50,11 @@ impl Site {
         self.server.stop().await;
         self.clock.advance(downtime);
         Self::start_in(self.folder, self.clock, &listen, self.flags).await
+    }
+
+    /// Where another process reaches its database.
+    pub fn socket_dir(&self) -> PathBuf {
+        self.folder.path().join("postgres/data")
     }
 
     pub fn advance(&self, seconds: i64) {
@@ -97,6 +104,9 @@ fn options(folder: &TempDir, listen: &str, more: &[String]) -> ServeOptions {
     }
     if !more.iter().any(|flag| flag == "--slurm-bin") {
         options.slurm = Default::default();
+    }
+    if !more.iter().any(|flag| flag == "--remote-write-url") {
+        options.remote = Default::default();
     }
     options
 }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use futures_util::future::BoxFuture;
 use openidconnect::{AsyncHttpClient, HttpRequest, HttpResponse};
-use reqwest::{Certificate, Client, redirect};
+use reqwest::{Client, redirect};
 use url::Url;
 
 use crate::alerts::is_loopback;
+use crate::tls;
 
 /// A sign-in makes up to four requests, and the dashboard waits 20 s for it.
 const TIMEOUT: Duration = Duration::from_secs(8);
@@ -27,7 +28,7 @@ impl Transport {
         let builder = if is_loopback(issuer) { builder.no_proxy() } else { builder };
         let builder = match ca_file {
             Some(file) => builder.tls_certs_only(
-                certificates(file)
+                tls::authorities(file)
                     .with_context(|| format!("cannot use --oidc-ca-file {}", file.display()))?,
             ),
             // A machine with no root certificates can still speak plain HTTP.
@@ -65,11 +66,4 @@ impl<'c> AsyncHttpClient<'c> for Transport {
 pub fn check_private(url: &Url) -> anyhow::Result<()> {
     ensure!(url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url)), "{url} is not https");
     Ok(())
-}
-
-fn certificates(file: &Path) -> anyhow::Result<Vec<Certificate>> {
-    let pem = std::fs::read(file)?;
-    let certificates = Certificate::from_pem_bundle(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem))?;
-    ensure!(!certificates.is_empty(), "it holds no PEM certificate");
-    Ok(certificates)
 }
