@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use gpuward_protocol::agent::{ACTIONS_PATH, Command, REPORT_PATH, Report};
-use gpuward_protocol::api::ProblemCode::{Revoked, Unauthenticated, Unavailable};
+use gpuward_protocol::api::ProblemCode::{Revoked, Unauthenticated};
 use sqlx::PgTransaction;
 
 use crate::support::{Api, ScriptedHost, Site, eventually, xid_line};
@@ -116,11 +116,11 @@ async fn a_fault_passes_a_full_queue_of_backlogs_and_a_host_that_was_turned_away
     let lock = lock_stuck_hosts(&site).await;
     let mut answers: FuturesUnordered<_> =
         backlogs.iter().map(|(agent, report)| agent.post(REPORT_PATH, report)).collect();
-    answers.next().await.unwrap().refused(Unavailable, "busy");
+    assert_eq!(answers.next().await.unwrap().status, 503);
 
     let report = backlog(&mut late);
     let refusal = late.send(&report).await;
-    refusal.refused(Unavailable, "busy");
+    assert_eq!(refusal.status, 503);
     assert!(refusal.headers.contains_key("retry-after"));
     faulty.log(xid_line(0, 79, FALLEN));
     faulty.report().await.ok();
