@@ -15,6 +15,7 @@ use super::calendar::Calendar;
 use super::conditions::Conditions;
 use super::kernel_log::{KernelLog, numbers_in};
 use super::ledger::Excuses;
+use super::spool::Spool;
 use super::until;
 use crate::rig::Child;
 
@@ -91,18 +92,8 @@ impl Host {
         self.agent.as_ref().map(Child::output).unwrap_or_default()
     }
 
-    pub fn spool(&self) -> PathBuf {
-        self.root.join("state/spool")
-    }
-
-    /// The spool's files of `events` or of `samples` with their text, oldest first.
-    pub fn segments(&self, lane: &str) -> Result<Vec<(PathBuf, Vec<u8>)>> {
-        let files = fs::read_dir(self.spool())?.flatten();
-        let of_lane = files.filter(|file| file.file_name().to_string_lossy().starts_with(lane));
-        let mut segments: Vec<_> =
-            of_lane.filter_map(|file| Some((file.path(), fs::read(file.path()).ok()?))).collect();
-        segments.sort();
-        Ok(segments)
+    pub fn spool(&self) -> Spool {
+        Spool(self.root.join("state/spool"))
     }
 
     /// Waits until this line, or a later one, is on the agent's disk.
@@ -110,7 +101,7 @@ impl Host {
         let has_it =
             |(_, bytes): &(_, Vec<u8>)| numbers_in(&String::from_utf8_lossy(bytes)).max() >= Some(number);
         until(&format!("{} spools line {number}", self.name), async || {
-            Ok(self.segments("events")?.iter().rev().any(has_it).then_some(()))
+            Ok(self.spool().segments("events")?.iter().rev().any(has_it).then_some(()))
         })
         .await
     }

@@ -15,7 +15,9 @@ mod memory;
 mod receiver;
 mod relay;
 mod server;
+mod simulator;
 mod site;
+mod spool;
 
 use std::time::{Duration, Instant};
 
@@ -49,7 +51,7 @@ pub struct Options {
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u8).range(3..))]
     agents: u8,
 
-    /// Simulated hosts, which suffer the same outages and are not in the ledger
+    /// Simulated hosts, which suffer the same outages and return with a backlog
     #[arg(long, default_value_t = 200)]
     simulated: usize,
 
@@ -110,6 +112,7 @@ async fn close(saboteur: &Saboteur, seed: u64, dating: TimeDelta) -> Result<Figu
     let (site, mut figures) = (&saboteur.site, Figures::default());
     figures
         .note(format!("seed {seed}: {} faults, each seen to take effect and survived", saboteur.inflicted));
+    figures.note(format!("after the hour's outage {}", saboteur.return_from_outage));
     audit::close_books(site, dating, &mut figures).await.with_context(|| site.last_words())?;
     Ok(figures)
 }

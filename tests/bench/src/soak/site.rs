@@ -1,5 +1,6 @@
 //! Everything that the faults strike, and the work that goes on meanwhile.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,8 +25,9 @@ use super::ledger::Row;
 use super::receiver::Receiver;
 use super::relay::{Relay, Target};
 use super::server::Server;
+use super::simulator::Simulator;
 use super::{Options, conditions, until};
-use crate::rig::{Api, Child, Programs, scratch};
+use crate::rig::{Api, Programs, scratch};
 
 /// The index of the server and of the host that are spared the random kills, so that their memory can be watched.
 pub const WITNESS: usize = 0;
@@ -40,7 +42,7 @@ pub struct Site {
     pub pen: Arc<Mutex<()>>,
     pub calendar: Arc<Calendar>,
     pub hosts: Vec<Host>,
-    _simulator: Option<Child>,
+    pub simulator: Simulator,
     pub servers: Vec<Server>,
     pub database: Database,
     /// Between the hosts and the servers.
@@ -80,9 +82,7 @@ impl Site {
             |index| Host::install(folder.path(), index, command("gpuward-agent", "run"), calendar.clone());
         let servers = (0..2).map(server).collect::<Result<_>>()?;
         let hosts: Vec<_> = (0..options.agents.into()).map(host).collect::<Result<_>>()?;
-        let mut simulate = command("gpuward", "simulate");
-        simulate.args(["--hosts", &options.simulated.to_string(), "--state-dir"]);
-        simulate.arg(folder.path().join("simulator"));
+        let simulator = Simulator::install(folder.path(), options.simulated, command("gpuward", "simulate"))?;
 
         let pen = Arc::new(Mutex::new(()));
         let _pen_in_hand = pen.clone().lock_owned().await;
@@ -91,12 +91,12 @@ impl Site {
             _steady_lines: AbortOnDropHandle::new(tokio::spawn(write_steadily(logs, pen.clone()))),
             api: Api::new(&front.url(), &admin_token)?,
             receiver: Receiver::start().await?,
-            _simulator: (options.simulated > 0).then(|| Child::spawn(&mut simulate)).transpose()?,
             channel: 0,
             alarms: Vec::new(),
             pen,
             calendar,
             hosts,
+            simulator,
             servers,
             database,
             uplink,
@@ -119,8 +119,11 @@ impl Site {
         self.hosts[ALARMIST].conditions.wall_ahead = TimeDelta::days(1);
         self.hosts[ALARMIST].conditions.apply()?;
         self.hosts.iter_mut().try_for_each(Host::start)?;
-        until("every host has enrolled", async || {
-            Ok((self.list::<Value>("/api/v1/hosts?").await?.len() == fleet).then_some(()))
+        self.simulator.start()?;
+        until("every host has listed its GPUs", async || {
+            let gpus = self.list::<Value>("/api/v1/gpus?").await?;
+            let hosts: BTreeSet<_> = gpus.iter().map(|gpu| gpu["host"].as_str()).collect();
+            Ok((hosts.len() == fleet).then_some(()))
         })
         .await?;
         self.recovers().await
@@ -156,7 +159,11 @@ impl Site {
     }
 
     pub async fn hears_from(&self, host: &Host) -> Result<()> {
-        let number = host.log.write(STEADY, 1)?.start;
+        self.stores(host, host.log.write(STEADY, 1)?.start).await
+    }
+
+    /// Waits until this line, or a later one, is in the API.
+    pub async fn stores(&self, host: &Host, number: usize) -> Result<()> {
         let newest = format!("/api/v1/events?host={}&kind=xid&limit=1", host.name);
         until(&format!("line {number} of {} is stored", host.name), async || {
             let page: Page<Row> = self.api.get(&newest).await?;

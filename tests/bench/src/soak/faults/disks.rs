@@ -76,7 +76,7 @@ impl Saboteur {
 
         let is_early_in_burst =
             |line: &[u8]| numbers_in(&String::from_utf8_lossy(line)).any(|it| it == burst.start + 5);
-        let found = host.segments("events")?.into_iter().find_map(|(path, bytes)| {
+        let found = host.spool().segments("events")?.into_iter().find_map(|(path, bytes)| {
             let start = lines(&bytes).find(|(_, line)| is_early_in_burst(line))?.0 + 20;
             Some((path, bytes, start))
         });
@@ -90,7 +90,7 @@ impl Saboteur {
         }
         bytes[start..end].copy_from_slice(&garbage[..end - start]);
         fs::write(path, bytes)?;
-        if let Some((path, mut bytes)) = host.segments("samples")?.pop() {
+        if let Some((path, mut bytes)) = host.spool().segments("samples")?.pop() {
             bytes.iter_mut().zip(garbage).for_each(|(byte, garbage)| *byte = garbage);
             fs::write(path, bytes)?;
         }

@@ -2,14 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use chrono::TimeDelta;
-use gpuward_protocol::Timestamp;
 use rand::RngExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Saboteur;
-use crate::soak::host::Host;
 use crate::soak::kernel_log::{FLOOD, STEADY};
 use crate::soak::site::WITNESS;
 
@@ -35,7 +33,7 @@ impl Saboteur {
             }
             let host = &self.site.hosts[victim];
             self.site.hears_from(host).await?;
-            let shown = latest_wall_time(host)? - self.site.calendar.now();
+            let shown = host.spool().latest_stamp()?.wall - self.site.calendar.now();
             ensure!(
                 (shown - error).abs() < TimeDelta::hours(1),
                 "the clock is wrong by {shown}, and not {error}"
@@ -68,12 +66,4 @@ impl Saboteur {
         let others = self.waits_in_floods.len() - before;
         Ok(format!("{lines} lines in {seconds:.1} s, while {others} of other hosts were followed to the API"))
     }
-}
-
-/// By the stamp of the newest event in the spool.
-fn latest_wall_time(host: &Host) -> Result<Timestamp> {
-    let text: Vec<_> = host.segments("events")?.into_iter().flat_map(|(_, bytes)| bytes).collect();
-    let text = String::from_utf8_lossy(&text);
-    let stamp = text.rsplit_once(r#""wall":""#).and_then(|(_, rest)| rest.split_once('"'));
-    Ok(stamp.context("the spool holds no stamp")?.0.parse()?)
 }

@@ -75,6 +75,8 @@ pub struct Saboteur {
     pub inflicted: usize,
     /// From another host's line to its event in the API.
     pub waits_in_floods: Vec<Duration>,
+    /// How the fleet came back from the hour, in words.
+    pub return_from_outage: String,
     /// The answers that the stalled browsers are not reading.
     unread: Vec<reqwest::Response>,
     waits_real_hour: bool,
@@ -88,6 +90,7 @@ impl Saboteur {
             is_harsh: false,
             inflicted: 0,
             waits_in_floods: Vec::new(),
+            return_from_outage: String::new(),
             unread: Vec::new(),
             waits_real_hour: options.real_hour,
             chance: SmallRng::seed_from_u64(options.seed),

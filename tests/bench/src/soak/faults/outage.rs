@@ -1,19 +1,20 @@
 //! An hour with no server, after which every agent returns at once.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use chrono::{SecondsFormat, TimeDelta};
-use gpuward_agent::spool::{DEFAULT_LIMIT, Spool};
-use gpuward_agent::state::{Durability, StateDir};
+use chrono::{SecondsFormat, TimeDelta, Utc};
+use futures_util::future::try_join_all;
+use gpuward_protocol::agent::Frame;
 use gpuward_protocol::agent::limits::REPORT_INTERVAL;
 use gpuward_protocol::api::Series;
 use gpuward_protocol::{Stamp, Timestamp};
+use serde::Deserialize;
 use tokio::time::sleep;
 
 use super::Saboteur;
 use crate::load;
-use crate::soak::calendar::Calendar;
 use crate::soak::host::Host;
 use crate::soak::kernel_log::STEADY;
 use crate::soak::relay::Passing;
@@ -25,8 +26,16 @@ const LINES_IN_HOUR: i32 = 900;
 /// For the servers to look at the hosts several times, and find every last report an hour old.
 const ALONE: Duration = Duration::from_secs(3);
 
+#[derive(Deserialize)]
+struct Gpu {
+    host: String,
+    uuid: String,
+}
+
 impl Saboteur {
     pub(super) async fn hour_of_outage(&mut self) -> Result<String> {
+        let gpus = self.site.list::<Gpu>("/api/v1/gpus?").await?;
+        let one_gpu_a_host: BTreeMap<_, _> = gpus.into_iter().map(|gpu| (gpu.host, gpu.uuid)).collect();
         self.site.uplink.pass(Passing::Nothing);
         self.site.servers.iter_mut().try_for_each(Server::kill)?;
         let began = self.site.calendar.now();
@@ -45,9 +54,16 @@ impl Saboteur {
             live.push(number);
         }
         self.site.uplink.reset();
+        let returned = Instant::now();
+        try_join_all(self.site.hosts.iter().zip(&live).map(|(host, &line)| self.site.stores(host, line)))
+            .await?;
+        let live_after = returned.elapsed().as_secs_f64();
+        for (host, gpu) in &one_gpu_a_host {
+            self.has_samples_of_hour(host, gpu, began).await?;
+        }
+        let (hosts, whole_after) = (one_gpu_a_host.len(), returned.elapsed().as_secs_f64());
 
         for ((host, oldest), live) in self.site.hosts.iter().zip(oldest).zip(live) {
-            self.has_samples_of_hour(host, began).await?;
             let rows = audit::rows(&self.site, host, "xid").await?;
             // Ids rise in the order of storing. The line may be in a fold, which is named for its last.
             let stored_as = |line| {
@@ -60,8 +76,11 @@ impl Saboteur {
                 host.name
             );
         }
-        Ok("each host's live line was stored ahead of its backlog, and its hour of samples has no gap"
-            .to_owned())
+        self.return_from_outage = format!(
+            "the live lines were stored in {live_after:.1} s, ahead of their backlogs, and the charts of all {hosts} hosts \
+             had no gap in {whole_after:.0} s"
+        );
+        Ok(self.return_from_outage.clone())
     }
 
     /// Stops the agents, moves every program's clocks on, and leaves on each host what the hour would have.
@@ -69,29 +88,48 @@ impl Saboteur {
         let site = &mut self.site;
         let _pen = site.pen.lock().await;
         site.hosts.iter_mut().try_for_each(Host::kill)?;
-        let began = site.calendar.now();
+        site.simulator.kill()?;
+        let (began, now) = (site.calendar.now(), Utc::now());
+        let readings = load::Host::new(1, 1).frames(now - HOUR, now);
+        let hour = || (0..).map(|step| began + REPORT_INTERVAL * step).zip(&readings);
+
         site.calendar.skip(HOUR);
-        for server in &mut site.servers {
-            server.conditions.wall_ahead += HOUR;
-            server.conditions.apply()?;
+        let servers = site.servers.iter_mut().map(|server| &mut server.conditions);
+        for conditions in servers.chain([&mut site.simulator.conditions]) {
+            conditions.wall_ahead += HOUR;
+            conditions.apply()?;
+        }
+        for spool in site.simulator.spools() {
+            let last = spool.latest_stamp()?;
+            spool.add(hour().map(|(wall, frame)| {
+                let boottime = last.boottime + (wall - last.wall).to_std().unwrap_or_default();
+                Frame { at: Stamp { boot: last.boot, boottime, wall }, gpus: frame.gpus.clone() }
+            }))?;
         }
         for host in &mut site.hosts {
             host.log
                 .write_dated(STEADY, (0..LINES_IN_HOUR).map(|line| began + HOUR * line / LINES_IN_HOUR))?;
-            spool_samples(host, &site.calendar, began)?;
+            let slots = host.hardware.scenario().gpus.iter().map(|gpu| gpu.slot().parse());
+            let slots: Vec<_> = slots.collect::<Result<_, _>>()?;
+            let clock_error = host.conditions.wall_ahead - host.conditions.uptime_ahead;
+            host.spool().add(hour().map(|(at, frame)| {
+                let mut gpus = frame.gpus[..slots.len()].to_vec();
+                gpus.iter_mut().zip(&slots).for_each(|(gpu, &slot)| gpu.pci = slot);
+                let boottime = site.calendar.since_boot_at(at).into();
+                Frame { at: Stamp { boot: host.boot, boottime, wall: at + clock_error }, gpus }
+            }))?;
             host.conditions.wall_ahead += HOUR;
             host.conditions.uptime_ahead += HOUR;
             host.conditions.apply()?;
             host.start()?;
         }
-        Ok(())
+        site.simulator.start()
     }
 
-    async fn has_samples_of_hour(&self, host: &Host, began: Timestamp) -> Result<()> {
+    async fn has_samples_of_hour(&self, host: &str, gpu: &str, began: Timestamp) -> Result<()> {
         let [from, to] = [began, began + HOUR].map(|at| at.to_rfc3339_opts(SecondsFormat::Secs, true));
-        let gpu = &host.hardware.scenario().gpus[0].uuid;
         let chart = format!("/api/v1/gpus/{gpu}/series?metric=temperature&from={from}&to={to}&points=10000");
-        until(&format!("the chart of {} has the whole hour", host.name), async || {
+        until(&format!("the chart of {host} has the whole hour"), async || {
             let series: Series = self.site.api.get(&chart).await?;
             let samples = series.points.iter().filter(|point| point.value.is_some()).map(|point| point.at);
             let times: Vec<_> = [series.from].into_iter().chain(samples).chain([series.to]).collect();
@@ -99,22 +137,4 @@ impl Saboteur {
         })
         .await
     }
-}
-
-/// Through the agent's own code, with the load generator's readings.
-fn spool_samples(host: &Host, calendar: &Calendar, began: Timestamp) -> Result<()> {
-    let mut spool = Spool::open(StateDir::create(host.spool(), Durability::Crash)?, DEFAULT_LIMIT)?;
-    let (gpus, now) = (&host.hardware.scenario().gpus, chrono::Utc::now());
-    let clock_error = host.conditions.wall_ahead - host.conditions.uptime_ahead;
-    for (step, mut frame) in (0..).zip(load::Host::new(1, 1).frames(now - HOUR, now)) {
-        let at = began + REPORT_INTERVAL * step;
-        frame.at =
-            Stamp { boot: host.boot, boottime: calendar.since_boot_at(at).into(), wall: at + clock_error };
-        frame.gpus.truncate(gpus.len());
-        for (sample, gpu) in frame.gpus.iter_mut().zip(gpus) {
-            sample.pci = gpu.slot().parse()?;
-        }
-        spool.push_frame(frame);
-    }
-    Ok(())
 }
