@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use gpuward_protocol::Boottime;
-use gpuward_protocol::agent::Frame;
+use gpuward_protocol::agent::{Frame, SlotSample};
 use tokio::time::Instant;
 
 /// The shortest time between two replays for faults.
@@ -28,7 +28,7 @@ impl History {
         let now = frame.at.boottime;
         if let Some(previous) = self.latest.replace(frame)
             && !self.span.is_zero()
-            && let Ok(packed) = postcard::to_allocvec(&previous)
+            && let Ok(packed) = pack(&previous)
         {
             self.earlier.push_back((previous.at.boottime, packed.into()));
         }
@@ -44,7 +44,7 @@ impl History {
     /// Oldest first. They are unpacked one at a time.
     pub fn take_all(&mut self) -> impl Iterator<Item = Frame> + use<> {
         let earlier = std::mem::take(&mut self.earlier).into_iter();
-        earlier.filter_map(|(_, packed)| postcard::from_bytes(&packed).ok()).chain(self.latest.take())
+        earlier.filter_map(|(_, packed)| unpack(&packed).ok()).chain(self.latest.take())
     }
 
     /// Whether a fault may have the history spooled now. A yes counts as its turn.
@@ -56,4 +56,16 @@ impl History {
         }
         allowed
     }
+}
+
+/// As tuples, since a sample leaves an empty field out when it is written, and postcard cannot read that back.
+fn pack(frame: &Frame) -> postcard::Result<Vec<u8>> {
+    let gpus: Vec<_> = frame.gpus.iter().map(|gpu| (gpu.pci, &gpu.values, &gpu.instances)).collect();
+    postcard::to_allocvec(&(frame.at, gpus))
+}
+
+fn unpack(packed: &[u8]) -> postcard::Result<Frame> {
+    let (at, gpus): (_, Vec<(_, _, _)>) = postcard::from_bytes(packed)?;
+    let gpus = gpus.into_iter().map(|(pci, values, instances)| SlotSample { pci, values, instances });
+    Ok(Frame { at, gpus: gpus.collect() })
 }

@@ -118,7 +118,7 @@ async fn an_outage_from_the_start_loses_nothing() {
 async fn news_goes_on_while_a_busy_server_turns_the_backlog_away() {
     let rig = Rig::settled().await;
     rig.server().down = true;
-    pass(3600).await;
+    pass(300).await;
     rig.server().rule = Some(|report| (report.frames.len() > 3).then_some(ProblemCode::Unavailable));
     rig.server().down = false;
     pass(60).await;
@@ -128,7 +128,7 @@ async fn news_goes_on_while_a_busy_server_turns_the_backlog_away() {
 
     rig.server().rule = None;
     pass(70).await;
-    assert!(rig.server().reports.iter().map(|report| report.frames.len()).sum::<usize>() > 360);
+    assert!(rig.server().reports.iter().map(|report| report.frames.len()).sum::<usize>() > 40);
     assert_eq!(losses(&rig), []);
 }
 

@@ -62,9 +62,11 @@ async fn a_flood_is_folded_and_counted_through_a_kill_and_does_not_hide_another_
     pass(1).await;
     assert_eq!((counted(&rig, 13), counted(&rig, 79)), ((10_002, 12_000), (1, 1)));
 
-    // These are in a fold that has not been stored yet.
-    (0..300).for_each(|_| [13, 79].into_iter().for_each(|code| rig.host().log_xid(code)));
-    pass(1).await;
+    // The first round is tallied at once, and the second is in folds that have not been stored yet.
+    for _ in 0..2 {
+        (0..150).for_each(|_| [13, 79].into_iter().for_each(|code| rig.host().log_xid(code)));
+        pass(1).await;
+    }
     assert!(counted(&rig, 13).1 < 12_300);
     rig.kill().await;
     rig.start();
