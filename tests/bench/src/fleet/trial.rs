@@ -45,7 +45,8 @@ impl Trial {
         say(format!("measuring for {} s", duration.as_secs()));
         let (joining, own_cpu_before) = (fleet.take_tally(), own_cpu()?);
         let samples = duration.div_duration_f64(LATENCY_EVERY) as u32;
-        let timing = async { Some(stopwatch.as_mut()?.measure(samples, duration, LATENCY_TARGET).await) };
+        let timing =
+            async { Some(stopwatch.as_mut()?.measure(samples, Some(duration), LATENCY_TARGET).await) };
         let watching = async {
             let laps = Laps::watch(&server, preload.as_ref(), duration).await?;
             anyhow::Ok((laps, own_cpu()? - own_cpu_before, fleet.stop().await?))

@@ -26,5 +26,5 @@ pub async fn run(programs: &Programs, options: Options) -> Result<Figures> {
     say("starting the server and its agents");
     let server = Server::start(programs, &["--tls"]).await?;
     let mut stopwatch = Stopwatch::start(programs, &server, 0).await?;
-    Ok(stopwatch.measure(options.samples, Duration::ZERO, TARGET).await)
+    Ok(stopwatch.measure(options.samples, None, TARGET).await)
 }

@@ -65,11 +65,11 @@ impl<'a> Stopwatch<'a> {
         })
     }
 
-    /// Spreads the samples evenly over `span`, or over as long as they take. A failure ends them, as a miss.
-    pub async fn measure(&mut self, samples: u32, span: Duration, target: Duration) -> Figures {
+    /// With a `span`, the samples are spread over it and none begins after it. A failure ends them, as a miss.
+    pub async fn measure(&mut self, samples: u32, span: Option<Duration>, target: Duration) -> Figures {
         let (mut figures, began) = (Figures::default(), Instant::now());
-        for round in 0..samples {
-            sleep_until(began + span * round / samples).await;
+        for round in (0..samples).take_while(|_| span.is_none_or(|span| began.elapsed() < span)) {
+            sleep_until(began + span.unwrap_or_default() * round / samples).await;
             if let Err(error) = self.round(round as usize).await {
                 figures.target(false, format!("sample {} of {samples} failed: {error:#}", round + 1));
                 break;

@@ -20,7 +20,8 @@ use crate::rig::say;
 /// Enough to keep a server busy, and few enough that none waits long.
 const JOINING_AT_ONCE: usize = 8;
 const PROGRESS_EVERY: Duration = Duration::from_secs(20);
-const AFTER_FAILED_POLL: Duration = Duration::from_secs(1);
+const JOINING_PATIENCE: Duration = Duration::from_secs(60);
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 /// Dropping it drops every connection.
 pub struct Fleet {
@@ -45,7 +46,7 @@ pub struct Tally {
     pub values: u64,
     pub statuses: u64,
     pub events: u64,
-    /// Reports and polls that were refused, or got no answer.
+    /// The requests that were refused, or got no answer.
     pub failures: u64,
     pub first_failure: Option<Failure>,
 }
@@ -95,12 +96,7 @@ impl Fleet {
 impl Shared {
     /// The host reports at `turn`, and at every 10 s after it that it has not missed while joining.
     async fn live(self: Arc<Self>, mut host: Host, mut turn: Instant) -> Result<()> {
-        let door = self.door.acquire().await?;
-        let client = Client::new(&self.address)?;
-        host.enrol(&client, &self.join_token).await?;
-        host.send(&client, Vec::new(), Vec::new()).await?;
-        drop(door);
-        self.joined.send_modify(|joined| *joined += 1);
+        let client = self.join(&mut host).await?;
         while turn < Instant::now() {
             turn += REPORT_INTERVAL;
         }
@@ -109,6 +105,27 @@ impl Shared {
             () = self.keep_reporting(&client, &mut host, turn) => Ok(()),
             never = self.keep_polling(&client, &credential, poll) => match never {},
         }
+    }
+
+    /// Like an agent, it tries again if the server is too busy.
+    async fn join(&self, host: &mut Host) -> Result<Client> {
+        let _door = self.door.acquire().await?;
+        let (client, deadline) = (Client::new(&self.address)?, Instant::now() + JOINING_PATIENCE);
+        while let Err(error) = self.introduce(&client, host).await {
+            if Instant::now() > deadline {
+                return Err(error);
+            }
+            self.tally().failures += 1;
+            sleep(AFTER_FAILURE).await;
+        }
+        self.joined.send_modify(|joined| *joined += 1);
+        Ok(client)
+    }
+
+    async fn introduce(&self, client: &Client, host: &mut Host) -> Result<()> {
+        host.enrol(client, &self.join_token).await?;
+        host.send(client, Vec::new(), Vec::new()).await?;
+        Ok(())
     }
 
     async fn keep_reporting(&self, client: &Client, host: &mut Host, mut turn: Instant) {
@@ -145,7 +162,7 @@ impl Shared {
                 Ok(offer) => poll.except = offer.map(|offer| offer.id()).or(poll.except),
                 Err(failure) => {
                     self.tally().fail(failure);
-                    sleep(AFTER_FAILED_POLL).await;
+                    sleep(AFTER_FAILURE).await;
                 }
             }
         }
