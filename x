@@ -15,9 +15,10 @@ Usage: ./x COMMAND
   check        Check the formatting, run the linters and check the embedded PTX
   kernels      Format the CUDA kernels and compile them to the embedded PTX
   bench NAME [ARGS]
-               Measure, and fail if a target is missed. The first seven take --help:
+               Measure, and fail if a target is missed. The first eight take --help:
                  agent      On a real GPU: the agent beside its peers, and its effect on a job
                  fleet      100,000 GPUs reporting, beside VictoriaMetrics
+                 remote     A fleet whose samples go to VictoriaMetrics by remote write
                  latency    From a kernel line to an alert, and from a click to its action
                  disk       Bytes for each value, beside VictoriaMetrics
                  queries    Every dashboard query, with 10 million events and 50 browsers
@@ -89,7 +90,7 @@ bench() {
   local programs=$CARGO_TARGET_DIR/release
   local benchmark=("$programs/gpuward-bench" "${1:-}")
   case ${1:-} in
-    fleet | disk) provide_victoria_metrics ;;
+    fleet | disk | remote) provide_victoria_metrics ;;
     latency | queries | refusals | soak) ;;
     agent)
       provide_agent_peers

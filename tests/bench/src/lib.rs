@@ -5,5 +5,7 @@ pub mod fleet;
 pub mod latency;
 pub mod load;
 pub mod queries;
+pub mod refusals;
+pub mod remote;
 pub mod rig;
 pub mod soak;

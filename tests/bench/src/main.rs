@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use gpuward_bench::{disk, fleet, latency, queries, rig, soak};
+use gpuward_bench::{disk, fleet, latency, queries, refusals, remote, rig, soak};
 
 /// Measures the gpuward and gpuward-agent that are beside this program, and fails if a target is missed
 #[derive(Parser)]
@@ -11,6 +11,8 @@ enum Benchmark {
     Latency(latency::Options),
     Disk(disk::Options),
     Queries(queries::Options),
+    Refusals(refusals::Options),
+    Remote(remote::Options),
     Soak(soak::Options),
 }
 
@@ -24,6 +26,8 @@ async fn main() -> anyhow::Result<ExitCode> {
             Benchmark::Latency(options) => latency::run(&programs, options).await,
             Benchmark::Disk(options) => disk::run(&programs, options).await,
             Benchmark::Queries(options) => queries::run(&programs, options).await,
+            Benchmark::Refusals(options) => refusals::run(&programs, options).await,
+            Benchmark::Remote(options) => remote::run(&programs, options).await,
             Benchmark::Soak(options) => soak::run(&programs, options).await,
         }
     };
