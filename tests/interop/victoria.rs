@@ -8,7 +8,7 @@ use anyhow::ensure;
 use chrono::{DurationRound, SecondsFormat, TimeDelta};
 use gpuward_bench::rig::{self, Victoria};
 use gpuward_protocol::agent::{Frame, Process, SlotSample, Workload};
-use gpuward_protocol::api::{Job, JobDetail, Peers, Series};
+use gpuward_protocol::api::{JobDetail, Peers, Series};
 use gpuward_protocol::{Metric, Timestamp};
 use tempfile::TempDir;
 
@@ -71,9 +71,9 @@ impl Fleet {
         if kind == "peers" { answer.json::<Peers>().series } else { answer.json() }
     }
 
-    async fn job(&self) -> JobDetail {
-        let jobs: Vec<Job> = self.site.list("/api/v1/jobs").await;
-        self.site.get(&format!("/api/v1/jobs/{}", jobs[0].id)).await.json()
+    async fn job(&self, second: i64) -> JobDetail {
+        let at = self.at(second).to_rfc3339_opts(SecondsFormat::Secs, true);
+        self.site.get(&format!("/api/v1/jobs/slurm:71?at={at}")).await.json()
     }
 }
 
@@ -90,19 +90,19 @@ fn reading(index: u8, turn: i64) -> SlotSample {
     SlotSample::new(slot(index), values.into_iter().collect())
 }
 
-fn ensure_alike(local: &Series, remote: &Series) -> anyhow::Result<()> {
+/// `slack` is for the lowest and the highest of each step.
+fn ensure_alike(local: &Series, remote: &Series, slack: f64) -> anyhow::Result<()> {
     assert!(local.points.iter().any(|point| point.value.is_some()), "there is nothing to compare");
     let shape = |series: &Series| (series.step_seconds, series.points.len());
     ensure!(shape(local) == shape(remote), "{:?} is not {:?}", shape(remote), shape(local));
     for (one, other) in local.points.iter().zip(&remote.points) {
-        let is_close = match (one.value, other.value) {
-            (Some(one), Some(other)) => (one - other).abs() <= 1e-9 * one.abs(),
-            (one, other) => one == other,
+        let is_close = |one: Option<f64>, other: Option<f64>, slack: f64| match one.zip(other) {
+            Some((one, other)) => (one - other).abs() <= slack + 1e-12 * one.abs(),
+            None => one == other,
         };
-        ensure!(
-            is_close && (one.at, one.min, one.max) == (other.at, other.min, other.max),
-            "{other:?} is not {one:?}"
-        );
+        let has_bounds = is_close(one.min, other.min, slack) && is_close(one.max, other.max, slack);
+        let has_value = one.at == other.at && is_close(one.value, other.value, 1e-6);
+        ensure!(has_value && has_bounds, "{other:?} is not {one:?}");
     }
     Ok(())
 }
@@ -119,9 +119,12 @@ async fn charts_agree([local, remote]: &[Fleet; 2], gpu: &str, views: &[(Range<i
             ("peers", "power"),
         ] {
             let more = format!("metric={metric}&points={points}");
+            // The bounds of peers are means, cut to a whole milliwatt, which their last bit can tip.
+            let slack = if kind == "peers" { 0.001 } else { 0.0 };
             let expected = local.chart(gpu, kind, seconds, &more).await;
-            let agrees =
-                async || ensure_alike(&expected, &remote.chart(gpu, kind, seconds, &more).await).map(Some);
+            let agrees = async || {
+                ensure_alike(&expected, &remote.chart(gpu, kind, seconds, &more).await, slack).map(Some)
+            };
             let what = format!("{gpu}'s {kind} agree over {seconds:?} with {more}");
             rig::eventually(&what, Duration::from_secs(30), agrees).await.unwrap();
         }
@@ -156,6 +159,7 @@ async fn behaves_like_a_local_server(url: &str) {
         (0..5 * HOUR, 200),
         (0..5 * HOUR, 5),
         (0..5 * HOUR, 2),
+        (-9000 * HOUR..5 * HOUR, 100),
         (2 * HOUR - 1003..2 * HOUR + 333, 17),
         (2 * HOUR..2 * HOUR + 900, 1000),
     ];
@@ -188,9 +192,9 @@ async fn behaves_like_a_local_server(url: &str) {
         charts_agree(&fleets, gpu, &recent).await;
     }
     let [local, remote] = &fleets;
-    let (expected, job) = (local.job().await, remote.job().await);
+    let (expected, job) = (local.job(end - 8).await, remote.job(end - 8).await);
     assert!(expected.gpus.iter().all(|gpu| gpu.not_judged.is_none()), "{expected:?}");
-    assert_eq!((job.verdict, job.gpus), (expected.verdict, expected.gpus));
+    assert_eq!((job.gpu_count, job.verdict, job.gpus), (4, expected.verdict, expected.gpus));
     assert_eq!(remote.site.count("frames").await, 0);
     let metrics = remote.site.get("/metrics").await.body;
     assert!(metrics.contains("gpuward_remote_values_total{outcome=\"refused\"} 0\n"), "{metrics}");

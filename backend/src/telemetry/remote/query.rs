@@ -100,9 +100,11 @@ impl RemoteStore {
             }
         }
         let summary = |[count, min, mean, max]: [Option<f64>; PARTS.len()]| {
-            let [min, mean, max] = [min?, mean?, max?].map(|value| schema::raw(metric, value));
+            let [min, max] = [min?, max?].map(|value| schema::raw(metric, value).round());
+            // Rounding must not put the mean of equal values beside them.
+            let mean = schema::raw(metric, mean?).max(min).min(max);
             let count = count.filter(|&count| count >= 1.0)? as i64;
-            Some(Summary { count, min: min.round() as i64, mean, max: max.round() as i64 })
+            Some(Summary { count, min: min as i64, mean, max: max as i64 })
         };
         let windows = windows.into_iter().filter(|((index, _), _)| (0..count).contains(index));
         Ok(windows.filter_map(|((index, _), parts)| Some((start + index * width, summary(parts)?))).collect())
