@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use chrono::TimeDelta;
-use gpuward_protocol::FindingKind;
 use gpuward_protocol::api::{Delivery, DeliveryState, Incident, Repair, RepairState};
+use gpuward_protocol::{FindingKind, IncidentId};
 use serde_json::Value;
 
 use super::host::Host;
 use super::ledger::{Account, Row};
+use super::receiver::Inbox;
 use super::site::{ALARMIST, Site};
 use super::until;
 use crate::rig::Figures;
@@ -102,41 +103,60 @@ async fn repairs(site: &Site, figures: &mut Figures) -> Result<()> {
 }
 
 async fn alerts(site: &Site, figures: &mut Figures) -> Result<()> {
-    let log = format!("/api/v1/channels/{}/deliveries?", site.channel);
-    let (deliveries, notices) = until("the outbox is empty", async || {
-        let before = site.receiver.inbox().notices.len();
-        let deliveries = site.list::<Delivery>(&log).await?;
-        let notices = site.receiver.inbox().notices.clone();
-        let is_done = deliveries.iter().all(|delivery| delivery.state != DeliveryState::Pending);
-        Ok((is_done && notices.len() == before).then_some((deliveries.len(), notices)))
+    let mut last = Figures::default();
+    // A notice that a dead server had claimed waits for the end of its lease.
+    let outcome = until("the alerts add up", async || {
+        last = alerts_so_far(site).await?;
+        Ok(last.all_met().then_some(()))
     })
-    .await?;
+    .await;
+    // A miss says more than the end of the wait does.
+    if last.all_met() {
+        outcome?;
+    }
+    figures.append(last);
+    Ok(())
+}
+
+async fn alerts_so_far(site: &Site) -> Result<Figures> {
+    let incidents = site.list::<Incident>("/api/v1/incidents?").await?;
+    let deliveries = site.list::<Delivery>(&format!("/api/v1/channels/{}/deliveries?", site.channel)).await?;
+    let Inbox { notices, unanswered, .. } = &*site.receiver.inbox();
     let messages: BTreeMap<_, _> = notices.iter().map(|notice| (&notice.id, &notice.body)).collect();
     let is_one_to_one = notices.iter().all(|notice| *messages[&notice.id] == notice.body)
-        && BTreeSet::from_iter(messages.values()).len() == messages.len();
+        && BTreeSet::from_iter(messages.values()).len() == messages.len()
+        && deliveries.iter().all(|delivery| delivery.state == DeliveryState::Delivered)
+        && deliveries.len() == messages.len();
+
     let bodies = messages.values().map(|body| serde_json::from_str(body).context("a notice is not JSON"));
     let bodies: Vec<Value> = bodies.collect::<Result<_>>()?;
-    let is_told_once = |kind, id: i64| {
-        bodies.iter().filter(|body| body["type"] == kind && body["data"]["id"] == id).count() == 1
+    let told = |kind: &str, id: IncidentId| {
+        bodies.iter().filter(|body| body["type"] == kind && body["data"]["id"] == id.0).count()
     };
-    let told = site
-        .alarms
-        .iter()
-        .filter(|id| is_told_once("incident.opened", id.0) && is_told_once("incident.resolved", id.0));
-    let (told, alarms, repeats) = (told.count(), site.alarms.len(), notices.len() - messages.len());
+    let (mut alone, mut in_storms) = (0, 0);
+    for alarm in incidents.iter().filter(|incident| site.alarms.contains(&incident.id)) {
+        match (told("incident.opened", alarm.id), told("incident.resolved", alarm.id), alarm.parent_id) {
+            (1, 1, _) => alone += 1,
+            (0, 0, Some(storm)) if told("incident.opened", storm) == 1 => in_storms += 1,
+            _ => {}
+        }
+    }
+
+    let (mut figures, alarms, repeats) =
+        (Figures::default(), site.alarms.len(), notices.len() - messages.len());
     figures.target(
-        told == alarms && is_one_to_one && messages.len() == deliveries,
+        alone + in_storms == alarms && is_one_to_one,
         format!(
-            "{alarms} alarms: {told} opened and resolved under one message id each; {} of {deliveries} notices arrived, \
+            "{alarms} alarms: {alone} announced once alone, and {in_storms} once in a storm; {} of {} notices arrived, \
              and {repeats} came again with the same id and body",
-            messages.len()
+            messages.len(),
+            deliveries.len()
         ),
     );
-    let unanswered = site.receiver.inbox().unanswered.clone();
     let came_again = |id: &String| notices.iter().filter(|notice| notice.id == *id).count() > 1;
     figures.target(
         !unanswered.is_empty() && unanswered.iter().all(came_again),
         "the notice whose sender was killed before it had an answer was sent again",
     );
-    Ok(())
+    Ok(figures)
 }
