@@ -13,8 +13,8 @@ BEGIN
         host = tick * 4801::bigint % live + 1;
         CALL bench.report(tick % 100, 100);
         UPDATE hosts SET status = status WHERE id = ANY(ARRAY[host, host + 1, host + 2, host + 3]);
-        UPDATE gpus SET condition = CASE WHEN tick % 7 = 0 THEN 'free' ELSE 'in_use' END, quiet_since = NULL
-        WHERE host_id = host AND removed_at IS NULL;
+        UPDATE gpus SET condition = CASE WHEN tick % 7 = 0 THEN 'free' ELSE 'in_use' END
+        WHERE host_id = host AND removed_at IS NULL AND quiet_since IS NULL;
         INSERT INTO events (host_id, spool, sequence, boot, at, received_at, kind, source, message, observation)
         SELECT (host + other) % live + 1, run, tick, run, now(), now(), 'probe', 'probe', 'The init probe passed.',
                '{"kind": "probe", "level": "init", "outcome": "pass", "detail": "", "attempts": 1, "duration_ms": 300}'

@@ -18,7 +18,8 @@ const DAYS: u32 = 30;
 const IN_BULK: &str = "SET session_replication_role = replica; SET synchronous_commit = off;
                        SET work_mem = '256MB'; SET maintenance_work_mem = '512MB'";
 /// Meanwhile the server is to find no host silent, and no time to count.
-const HUSH: &str = "UPDATE liveness SET last_report_at = now() + interval '1 hour'";
+const HUSH: &str =
+    "UPDATE liveness SET last_report_at = now() + interval '1 hour' FROM bench.size WHERE host_id <= live";
 const CLOSE_LEDGER: &str = "UPDATE ledger SET closed_at = now() + interval '1 hour'";
 const COUNT_ERRORS: &str = "
     INSERT INTO error_counts (at, host_id, kind, class, code, model, driver, meaning, errors)
