@@ -64,9 +64,25 @@ struct Identity {
 
 pub async fn guard(
     State((app, access)): State<(App, Access)>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response> {
+    let (Access::KnownAgent, Some(credential)) = (access, bearer(request.headers())?) else {
+        // Boxed, or every agent's waiting poll would carry room for all its queries.
+        return Box::pin(ask_database(app, access, request, next)).await;
+    };
+    let credential_hash = secret::hash(credential);
+    let agent = hosts::Agent::recognise(&app, credential_hash).await?;
+    let host = agent.host_id;
+    request.extensions_mut().insert(agent);
+    let response = next.run(request).await;
+    if response.status() == StatusCode::SERVICE_UNAVAILABLE {
+        app.uptime.note_turned_away(host);
+    }
+    Ok(response)
+}
+
+async fn ask_database(app: App, access: Access, request: Request, next: Next) -> Result<Response> {
     let (mut parts, body) = request.into_parts();
     let bearer = bearer(&parts.headers)?;
     match (access, bearer) {
@@ -76,19 +92,9 @@ pub async fn guard(
             parts.extensions.insert(token.caller());
             parts.extensions.insert(tokens::JoinLabels(token.labels));
         }
-        (Access::Agent, Some(credential)) => {
+        (Access::Agent | Access::KnownAgent, Some(credential)) => {
             let agent = hosts::Agent::authenticate(&app, secret::hash(credential)).await?;
             parts.extensions.insert(agent);
-        }
-        (Access::KnownAgent, Some(credential)) => {
-            let agent = hosts::Agent::recognise(&app, secret::hash(credential)).await?;
-            let host = agent.host_id;
-            parts.extensions.insert(agent);
-            let response = next.run(Request::from_parts(parts, body)).await;
-            if response.status() == StatusCode::SERVICE_UNAVAILABLE {
-                app.uptime.note_turned_away(host);
-            }
-            return Ok(response);
         }
         (Access::Join | Access::Agent | Access::KnownAgent, None) => {
             return Err(Error::unauthenticated("Send the credential as `Authorization: Bearer …`."));

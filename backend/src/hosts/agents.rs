@@ -44,7 +44,7 @@ impl Agent {
         let known = app.agents.lock().get(&credential_hash).cloned();
         match known {
             Some(agent) => Ok(agent),
-            None => Self::authenticate(app, credential_hash).await,
+            None => Box::pin(Self::authenticate(app, credential_hash)).await,
         }
     }
 

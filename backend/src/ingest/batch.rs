@@ -16,10 +16,9 @@ use crate::hosts::{Agent, FRESH_FOR};
 use crate::telemetry::{self, FrameRow};
 
 const LARGEST_BATCH: usize = 1000;
-/// The pause grows with the batch before it, so a small fleet never waits and a large one makes few commits.
-const PAUSE_PER_REPORT: Duration = Duration::from_millis(10);
+/// It follows only a batch of several, so a quiet server never waits and a busy one makes few commits.
 /// An agent's next fault waits for its report in flight, so this is part of the time to an alert.
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const PAUSE: Duration = Duration::from_millis(100);
 
 /// A report that changes nothing but liveness and telemetry, if its host is as this server remembers it.
 pub struct Routine {
@@ -94,8 +93,8 @@ impl Batches {
         let mut waiting = Vec::new();
         while let size @ 1.. = self.0.recv_many(&mut waiting, LARGEST_BATCH).await {
             write_and_answer(&app, waiting.drain(..)).await;
-            if size < LARGEST_BATCH {
-                tokio::time::sleep((PAUSE_PER_REPORT * size as u32).min(LONGEST_PAUSE)).await;
+            if (2..LARGEST_BATCH).contains(&size) {
+                tokio::time::sleep(PAUSE).await;
             }
         }
     }
