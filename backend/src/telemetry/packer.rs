@@ -23,6 +23,8 @@ const BYTES_AT_ONCE: usize = 4 << 20;
 const HOSTS_PER_STEP: usize = 32;
 /// Unless it is behind, the packer rests this many times as long as it works, to leave the CPU to alerts.
 const REST: u32 = 2;
+/// Resting makes no step longer than this, so a busy machine still packs 12,500 hosts in ten minutes.
+const LONGEST_STEP: Duration = Duration::from_millis(1500);
 /// How often, a second apart, a pass tries for the lock of a partition that is in use.
 const TRIES: u32 = 5;
 
@@ -49,7 +51,7 @@ impl Worker for Packer {
             app.partitions.prepare_ahead(&app.pool, now).await?;
             match step(app, now).await {
                 Ok(Step::Idle) if !has_expired => return Ok(()),
-                Ok(Step::Idle | Step::Taken) => tokio::time::sleep(began.elapsed() * REST).await,
+                Ok(Step::Idle | Step::Taken) => rest(began.elapsed()).await,
                 Ok(Step::Behind) => {}
                 Err(error) if partitions::gave_way(&error) && tries < TRIES => {
                     tries += 1;
@@ -59,6 +61,10 @@ impl Worker for Packer {
             }
         }
     }
+}
+
+async fn rest(worked: Duration) {
+    tokio::time::sleep((worked * REST).min(LONGEST_STEP.saturating_sub(worked))).await;
 }
 
 async fn step(app: &App, now: Timestamp) -> Result<Step> {

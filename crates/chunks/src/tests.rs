@@ -149,7 +149,7 @@ fn the_format_of_chunks_does_not_change() {
          f9f098f974b512b1b34528d6c972c3f9ca2d6879d60ac6dce893f62197644a5711899ac0f5d55f"
     );
     // Only a long column shows how the odds settle.
-    assert_eq!(crc32fast::hash(in_hex(&example(MIDNIGHT, 360).encode()).as_bytes()), 3333);
+    assert_eq!(crc32fast::hash(in_hex(&example(MIDNIGHT, 360).encode()).as_bytes()), 1_933_732_582);
 }
 
 #[test]

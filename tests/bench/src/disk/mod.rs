@@ -22,7 +22,7 @@ const PHASE: TimeDelta = TimeDelta::seconds(2);
 #[derive(clap::Args)]
 pub struct Options {
     /// Hosts of 8 GPUs
-    #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u32).range(1..))]
     hosts: u32,
     /// Whole days of samples. VictoriaMetrics needs nearly one to fill a block
     #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..=12))]
