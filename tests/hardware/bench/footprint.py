@@ -83,6 +83,8 @@ def compare(figures: Figures, state: str, gpuward: Gpuward, peers: Peers, wait: 
     lighter = min(peers.nvitop.program.name, all_smi, key=lambda name: cores[name])
     ratio = cores[ours] / cores[lighter]
     figures.target(ratio <= 0.5, f"{state}: {ratio:.2f} of the CPU of {lighter}; at most 0.50")
+    plain = peers.all_smi_without_processes.program.name
+    figures.note(f"{state}: {cores[ours] / cores[plain]:.2f} of the CPU of {plain}, which lists no processes")
     excess = private[ours] - private[bare]
     figures.target(excess <= 5, f"{state}: {excess:+.1f} MiB of private memory against {bare}; at most +5")
     ratio = private[ours] / private[all_smi]
