@@ -55,10 +55,11 @@ impl Trial {
         let (laps, own_cpu, tally) = watched?;
 
         let (mut figures, sent) = (Figures::default(), joining.values + tally.values);
-        self.judge_reports(&mut figures, tally);
+        let length = laps.whole().length;
+        self.judge_reports(&mut figures, tally, length);
         laps.judge(&mut figures);
         figures.append(latencies.unwrap_or_default());
-        let own_cores = own_cpu.div_duration_f64(duration);
+        let own_cores = own_cpu.div_duration_f64(length);
         figures.note(format!("the load generator took {own_cores:.2} cores of the same machine"));
         say("counting what is stored");
         let stored = telemetry::values_since(&server.sql, began).await;
@@ -69,10 +70,10 @@ impl Trial {
         Ok((figures, laps))
     }
 
-    fn judge_reports(&self, figures: &mut Figures, tally: Tally) {
+    fn judge_reports(&self, figures: &mut Figures, tally: Tally, length: Duration) {
         let Tally { waits, values, statuses, events, failures, first_failure } = tally;
-        let (hosts, seconds) = (self.hosts, self.duration.as_secs());
-        let rate = |count: u64| count as f64 / seconds as f64;
+        let (hosts, seconds) = (self.hosts, length.as_secs());
+        let rate = |count: u64| count as f64 / length.as_secs_f64();
         figures.note(format!(
             "{hosts} hosts of {GPUS} GPUs for {seconds} s. Each second: {:.0} reports of samples with {:.0} values, \
              {:.1} statuses and {:.1} events",
@@ -81,7 +82,7 @@ impl Trial {
             rate(statuses),
             rate(events)
         ));
-        let due = u64::from(hosts) * (seconds / REPORT_INTERVAL.as_secs());
+        let due = u64::from(hosts) * (self.duration.as_secs() / REPORT_INTERVAL.as_secs());
         let (has_all, waits) = (waits.len() as u64 >= due, Spread::from_iter(waits));
         let first_failure = first_failure.map(|failure| format!(", first: {failure}")).unwrap_or_default();
         figures.target(

@@ -27,8 +27,13 @@ impl Usage {
     }
 
     pub fn of_tree(pid: u32) -> Result<Self> {
+        Self::of_branch(pid, &parentage())
+    }
+
+    fn of_branch(pid: u32, parentage: &[(u32, u32)]) -> Result<Self> {
+        let children = parentage.iter().filter(|&&(parent, _)| parent == pid);
         // A child that ends meanwhile is counted in its parent next time.
-        let children = children(pid).into_iter().filter_map(|child| Self::of_tree(child).ok());
+        let children = children.filter_map(|&(_, child)| Self::of_branch(child, parentage).ok());
         Ok(children.fold(Self::of(pid)?, |sum, child| Self {
             cpu: sum.cpu + child.cpu,
             memory: sum.memory + child.memory,
@@ -40,12 +45,17 @@ impl Usage {
     }
 }
 
-pub fn children(parent: u32) -> Vec<u32> {
+pub fn children(pid: u32) -> Vec<u32> {
+    parentage().into_iter().filter(|&(parent, _)| parent == pid).map(|(_, child)| child).collect()
+}
+
+/// Every process, as its parent's id and its own.
+fn parentage() -> Vec<(u32, u32)> {
     let parent_of = |pid: u32| {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()
     };
     let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = processes.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| parent_of(pid) == Some(parent)).collect()
+    pids.filter_map(|pid| Some((parent_of(pid)?, pid))).collect()
 }
