@@ -21,7 +21,7 @@ pub async fn check(Server { api, sql, .. }: &Server, hosts: i64) -> Result<Figur
 
     let gpus: Page<ListedGpu> = api.get("/api/v1/gpus?user=user1&sort=-free&limit=1000").await?;
     let used = sqlx::query_scalar(
-        r#"SELECT 8 * count(*) FROM hosts WHERE status @> '{"slots": [{"processes": [{"user": "user1"}]}]}'"#,
+        r#"SELECT 8 * count(*) FROM hosts WHERE NOT silent AND status @> '{"slots": [{"processes": [{"user": "user1"}]}]}'"#,
     );
     let used: i64 = used.fetch_one(sql).await?;
     ensure!(
