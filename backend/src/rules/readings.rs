@@ -18,7 +18,7 @@ const HOSTS: &str = "
     SELECT id, name, labels, sampled_at, last_report_at, gpu_ids, slots, are_read, quiet_since,
            (NOT revoked AND NOT stopped AND last_report_at > $1) IS TRUE AS is_reporting,
            CASE WHEN $2 AND sampled_at > $1 THEN (
-               SELECT data FROM frames WHERE host_id = hosts.id AND last_at = sampled_at AND received_at > $1 LIMIT 1
+               SELECT data FROM recent_frames WHERE host_id = hosts.id AND last_at = sampled_at AND received_at > $1 LIMIT 1
            ) END AS frames
     FROM hosts LEFT JOIN liveness ON host_id = id
     JOIN (SELECT host_id AS id, array_agg(id) AS gpu_ids, array_agg(pci) AS slots,
