@@ -38,6 +38,7 @@ async fn untold(
     only: Option<HostId>,
     now: Timestamp,
 ) -> Result<Vec<(HostId, Option<Timestamp>)>> {
+    // The first condition spares a read of every host each second while there is no window.
     let query = sqlx::query_as(
         "WITH wanted AS (SELECT host_id, max(ends_at) AS until FROM covered_hosts
                          WHERE starts_at <= $1 AND $1 < ends_at AND NOT keep_sampling
@@ -51,7 +52,8 @@ async fn untold(
          FROM wanted FULL JOIN standing_aside told USING (host_id)
          JOIN liveness live USING (host_id)
          LEFT JOIN actions ON actions.id = action_id
-         WHERE NOT stopped AND last_report_at > $2 AND live.host_id = coalesce($4, live.host_id)
+         WHERE (EXISTS (SELECT FROM standing_aside) OR EXISTS (SELECT FROM maintenance_windows WHERE $1 < ends_at))
+           AND NOT stopped AND last_report_at > $2 AND live.host_id = coalesce($4, live.host_id)
            AND NOT EXISTS (SELECT FROM actions busy
                            WHERE busy.host_id = live.host_id AND busy.offered AND busy.repair_id IS NOT NULL)
            AND (wanted.until IS DISTINCT FROM told.until OR told.run_id <> live.run_id
