@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use clap::builder::BoolishValueParser;
 use gpuward_diagnosis::explain::{Explainer, Explanation};
+use gpuward_protocol::Finding;
 
 const READ_BYTES: usize = 128 << 10;
 const HEAD_BYTES: usize = 8;
@@ -57,13 +58,17 @@ fn read(mut input: impl Read) -> anyhow::Result<Explanation> {
     Ok(explainer.finish())
 }
 
+/// Such as `xid 79 at 0000:3b:00 (hardware)`.
+pub(crate) fn heading(finding: &Finding) -> String {
+    let code = finding.code.map(|code| format!(" {code}")).unwrap_or_default();
+    let place = finding.pci.map(|pci| format!(" at {pci}")).unwrap_or_default();
+    format!("{}{code}{place} ({})", finding.kind, finding.class)
+}
+
 fn render(explanation: &Explanation) -> String {
     let mut paragraphs = Vec::new();
     for finding in &explanation.findings {
-        let code = finding.code.map(|code| format!(" {code}")).unwrap_or_default();
-        let place = finding.pci.map(|pci| format!(" at {pci}")).unwrap_or_default();
-        let heading = format!("{}{code}{place} ({})", finding.kind, finding.class);
-        let mut lines = vec![heading, finding.summary.clone()];
+        let mut lines = vec![heading(finding), finding.summary.clone()];
         lines.extend(finding.evidence.iter().map(|line| format!("> {line}")));
         lines.extend([finding.not_checked.clone(), finding.advice.clone()]);
         paragraphs.push(lines.join("\n  "));

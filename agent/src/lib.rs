@@ -18,6 +18,7 @@ pub mod launcher;
 pub mod linux;
 pub mod probe;
 pub mod procfs;
+mod runtime;
 pub mod sampler;
 pub mod spool;
 mod stalls;

@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 
 pub(crate) use self::control::hung_gpus;
 pub use self::roles::child_role;
-use crate::{doctor, epilog, explain, install, probe, stalls, watch};
+use crate::{doctor, epilog, explain, install, probe, runtime, stalls, watch};
 
 pub(crate) const DEFAULT_STATE_DIR: &str = "/var/lib/gpuward-agent";
 
@@ -95,12 +95,7 @@ pub fn main() -> ExitCode {
 }
 
 fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the runtime")?;
-    let result = runtime.block_on(work);
-    // A thread that is stuck reading /proc must not hold up the exit.
-    runtime.shutdown_background();
-    result
+    runtime::block_on(work).context("cannot start the runtime")?
 }
 
 async fn run_until_signalled(options: run::Options) -> anyhow::Result<()> {

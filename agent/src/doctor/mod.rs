@@ -20,9 +20,9 @@ use gpuward_diagnosis::health::Sighting;
 use gpuward_protocol::{Class, Finding, FindingKind};
 
 use crate::clock::Clock;
-use crate::glance;
 use crate::linux::{Roots, SystemClock};
 use crate::probe::child::Children;
+use crate::{glance, runtime};
 
 #[derive(Debug, Clone, clap::Args)]
 #[group(skip)]
@@ -54,11 +54,8 @@ pub fn run(options: Options) -> ExitCode {
 
 fn report(options: &Options) -> anyhow::Result<Diagnosis> {
     let clock = Arc::new(SystemClock::new(&options.roots.proc_root)?);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.context("cannot start the runtime")?;
-    let diagnosis = runtime.block_on(examine(&options.roots, clock, options.timeout / 3));
-    // A thread that is stuck reading /proc must not hold up the exit.
-    runtime.shutdown_background();
+    let examining = examine(&options.roots, clock, options.timeout / 3);
+    let diagnosis = runtime::block_on(examining).context("cannot start the runtime")?;
     let text =
         if options.json { serde_json::to_string_pretty(&diagnosis)? } else { render::text(&diagnosis) };
     // A reader that has gone, such as `head`, still leaves the exit status to tell.

@@ -4,6 +4,8 @@ use gpuward_diagnosis::doctor::Diagnosis;
 use gpuward_protocol::Finding;
 use gpuward_protocol::api::{Layer, LayerOutcome, Rung};
 
+use crate::explain::heading;
+
 pub(super) fn text(diagnosis: &Diagnosis) -> String {
     let ladder: Vec<_> = diagnosis.layers.iter().map(rung).collect();
     let ran_kernel = |rung: &Rung| rung.layer == Layer::Kernel && rung.outcome == LayerOutcome::Pass;
@@ -47,10 +49,7 @@ fn name(layer: Layer) -> &'static str {
 }
 
 fn finding(finding: &Finding) -> String {
-    let code = finding.code.map(|code| format!(" {code}")).unwrap_or_default();
-    let place = finding.pci.map(|pci| format!(" at {pci}")).unwrap_or_default();
-    let mut lines =
-        vec![format!("{}{code}{place} ({})", finding.kind, finding.class), finding.summary.clone()];
+    let mut lines = vec![heading(finding), finding.summary.clone()];
     let further = finding.evidence.iter().filter(|line| !finding.summary.contains(line.as_str()));
     lines.extend(further.map(|line| format!("Seen: {line}")));
     if !finding.not_checked.is_empty() {

@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use self::verdict::{Job, Note};
 use crate::cli::{DEFAULT_STATE_DIR, hung_gpus};
 use crate::linux::Roots;
+use crate::runtime;
 
 /// The end of the time is kept for judging and printing.
 const RESERVE: Duration = Duration::from_millis(100);
@@ -63,14 +64,8 @@ pub fn run(options: Options) -> ExitCode {
     if job.id.is_some() && job.gpus.is_none() {
         return ExitCode::SUCCESS;
     }
-    let notes = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => {
-            let notes = runtime.block_on(check(&options, &job, deadline));
-            runtime.shutdown_background();
-            notes
-        }
-        Err(error) => vec![Note::Unchecked(format!("The check cannot start: {error}."))],
-    };
+    let notes = runtime::block_on(check(&options, &job, deadline))
+        .unwrap_or_else(|error| vec![Note::Unchecked(format!("The check cannot start: {error}."))]);
     let prefix = job.id.map_or_else(String::new, |id| format!("job {id}: "));
     for note in &notes {
         // Nobody may be reading.

@@ -6,14 +6,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
+use crate::procfs::numbered;
+
 const SCHEDULER_CGROUPS: [&str; 3] = ["slurm", "/job_", "kubepods"];
 /// Unlike `CUDA_VISIBLE_DEVICES`, these count the whole host's GPUs.
 const VARIABLES: [&str; 3] = ["SLURM_JOB_GPUS=", "SLURM_STEP_GPUS=", "NVIDIA_VISIBLE_DEVICES="];
 
 pub(super) fn find(proc_root: &Path) -> BTreeSet<String> {
-    let entries = fs::read_dir(proc_root).into_iter().flatten().flatten();
-    let processes = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_number));
-    let jobs = processes.map(|entry| entry.path()).filter(|folder| is_scheduled(folder));
+    let jobs =
+        numbered(proc_root).map(|pid| proc_root.join(pid.to_string())).filter(|folder| is_scheduled(folder));
     jobs.filter_map(|folder| fs::read(folder.join("environ")).ok()).flat_map(|all| named_in(&all)).collect()
 }
 
@@ -27,9 +28,5 @@ fn named_in(environment: &[u8]) -> Vec<String> {
     let variables = environment.split(|&byte| byte == 0).filter_map(|entry| str::from_utf8(entry).ok());
     let lists = variables.filter_map(|entry| VARIABLES.iter().find_map(|name| entry.strip_prefix(name)));
     let ids = lists.flat_map(|list| list.split(','));
-    ids.filter(|id| is_number(id) || id.starts_with("GPU-")).map(str::to_owned).collect()
-}
-
-fn is_number(text: &str) -> bool {
-    text.parse::<u32>().is_ok()
+    ids.filter(|id| id.parse::<u32>().is_ok() || id.starts_with("GPU-")).map(str::to_owned).collect()
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use gpuward_protocol::PciAddress;
 
 use super::{Roots, read_trimmed};
-use crate::procfs::Procfs;
+use crate::procfs::{Procfs, numbered};
 use crate::system::{Device, Holder};
 
 pub(super) fn find(roots: &Roots, device: Device) -> Vec<Holder> {
@@ -31,9 +31,7 @@ pub(super) fn find(roots: &Roots, device: Device) -> Vec<Holder> {
             fs::read_dir(roots.proc_root.join(format!("{pid}/fd"))).into_iter().flatten().flatten();
         descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).any(|target| is_the_device(&target))
     };
-    let entries = fs::read_dir(&roots.proc_root).into_iter().flatten().flatten();
-    let mut pids: Vec<u32> =
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(holds).collect();
+    let mut pids: Vec<u32> = numbered(&roots.proc_root).filter(holds).collect();
     pids.sort_unstable();
     let procfs = Procfs::new(&roots.proc_root);
     pids.into_iter().map(|pid| Holder { pid, name: procfs.name(pid) }).collect()

@@ -181,6 +181,6 @@ async fn search_proc<T: Default + Send + 'static>(search: impl FnOnce() -> T + S
     tokio::time::timeout(PROC_DEADLINE, search).await.ok().and_then(Result::ok).unwrap_or_default()
 }
 
-fn read_trimmed(path: &Path) -> Option<String> {
+pub(crate) fn read_trimmed(path: &Path) -> Option<String> {
     fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }

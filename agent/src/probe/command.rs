@@ -13,6 +13,7 @@ use super::deep::host::{Board, Run};
 use super::deep::{Plant, display};
 use super::targets::{GpuId, Listing};
 use super::{Order, ProbeRequest, latency};
+use crate::runtime;
 
 const FAILED: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -78,8 +79,7 @@ impl Options {
 
 /// The command's `main`. Call it outside any tokio runtime.
 pub fn run(options: Options) -> ExitCode {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let (problem, status) = match runtime.map(|runtime| runtime.block_on(probe(&options))) {
+    let (problem, status) = match runtime::block_on(probe(&options)) {
         Ok(Ok(results)) => {
             if options.json {
                 say(&serde_json::json!({ "results": results }).to_string());

@@ -8,11 +8,11 @@ use std::{fmt, io};
 
 use gpuward_protocol::PciAddress;
 use gpuward_protocol::agent::{Card, DriverState, DriverStatus, Reach};
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 
-use super::child::this_program;
-use crate::sampler::{self, SamplerMessage};
+use crate::launcher::RunningSampler;
+use crate::linux::SamplerChild;
+use crate::sampler::SamplerMessage;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum GpuId {
@@ -71,14 +71,13 @@ impl Listing {
     }
 
     async fn ask_sampler(proc_root: &Path) -> io::Result<Result<Self, DriverStatus>> {
-        let mut child = this_program(sampler::SUBCOMMAND).arg(proc_root).stdin(Stdio::piped()).spawn()?;
-        let mut lines = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
+        let mut sampler = SamplerChild::start(proc_root, Stdio::inherit())?;
         let mut cards = Vec::new();
-        while let Some(line) = lines.next_line().await? {
-            match serde_json::from_str(&line) {
-                Ok(SamplerMessage::Unavailable(status)) => return Ok(Err(status)),
-                Ok(SamplerMessage::Inventory { cards: named, .. }) => cards = named,
-                Ok(SamplerMessage::Round(readings))
+        while let Some(message) = sampler.next().await {
+            match message {
+                SamplerMessage::Unavailable(status) => return Ok(Err(status)),
+                SamplerMessage::Inventory { cards: named, .. } => cards = named,
+                SamplerMessage::Round(readings)
                     if readings.iter().all(|gpu| gpu.reach != Reach::NotAsked) =>
                 {
                     let empty =
@@ -92,7 +91,7 @@ impl Listing {
                 _ => {}
             }
         }
-        Err(io::Error::other(format!("the sampler ended with {}", child.wait().await?)))
+        Err(io::Error::other(format!("the sampler ended with {}", sampler.end().await)))
     }
 
     pub fn find(&self, id: &GpuId) -> Option<PciAddress> {

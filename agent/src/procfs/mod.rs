@@ -107,9 +107,7 @@ impl Procfs {
     /// Every process that has not ended, in no order. The kernel's threads may be left out, except the first.
     pub(crate) fn stats(&self) -> impl Iterator<Item = Stat> {
         let skipped = self.started_by_the_kernel();
-        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        pids.filter(move |pid| !skipped.contains(pid)).filter_map(|pid| self.stat(pid))
+        numbered(&self.root).filter(move |pid| !skipped.contains(pid)).filter_map(|pid| self.stat(pid))
     }
 
     /// On a large host these are most processes, in their thousands, and one read names them all.
@@ -141,6 +139,12 @@ impl Procfs {
     pub(crate) fn path(&self, pid: impl ToString, file: &str) -> PathBuf {
         self.root.join(pid.to_string()).join(file)
     }
+}
+
+/// The entries of a folder that are numbers: the processes of /proc, or the threads of one.
+pub(crate) fn numbered(folder: &Path) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
 /// Names can come from a directory server. The lookup has its own thread, so that a server that is down

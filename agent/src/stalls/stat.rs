@@ -56,9 +56,3 @@ impl Schedstat {
         })
     }
 }
-
-/// The entries of a folder that are numbers: the processes of /proc, or the threads of one.
-pub fn numbered(folder: &Path) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}

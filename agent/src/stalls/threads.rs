@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use gpuward_diagnosis::job::Interval;
 
-use super::stat::{Schedstat, Stat, numbered};
+use super::stat::{Schedstat, Stat};
+use crate::procfs::numbered;
 
 /// A file that is kept open is several times cheaper to read. The usual limit is 1,024 for a whole process.
 const KEPT_OPEN: usize = 512;

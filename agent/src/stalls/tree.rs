@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use gpuward_diagnosis::job::JobProcess;
 
-use super::stat::{Stat, numbered};
+use super::stat::Stat;
+use crate::procfs::numbered;
 
 const DEPARTED_KEPT: usize = 256;
 const LONGEST_UNSEEN: Duration = Duration::from_secs(5);

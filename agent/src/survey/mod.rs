@@ -30,7 +30,7 @@ pub(crate) use self::mps::{
 use self::part::Part;
 use self::processes::Processes;
 use self::tree::Tree;
-use crate::linux::{Bus, Roots};
+use crate::linux::{Bus, Roots, read_trimmed};
 use crate::procfs::Procfs;
 
 /// How long the list of processes may take, and then each other part.
@@ -114,10 +114,6 @@ fn names_in(folder: &Path) -> Vec<String> {
     let mut names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     names
-}
-
-fn read_trimmed(path: &Path) -> Option<String> {
-    fs::read_to_string(path).ok().map(|text| text.trim().to_owned())
 }
 
 /// Whether text from a file or a program is a version, such as `12.4.1` or `535.54.03`.

@@ -15,11 +15,12 @@ use super::output::Heard;
 use super::report::{JobSocket, Message};
 use super::say;
 use crate::clock::Clock;
-use crate::glance;
+use crate::explain::heading;
 use crate::linux::{Roots, SystemClock};
 use crate::probe::ProbeRequest;
 use crate::probe::child::{self, Children, Settings};
 use crate::procfs::Procfs;
+use crate::{glance, runtime};
 
 const FRESH_TRIES: usize = 3;
 
@@ -63,10 +64,7 @@ impl Inquest {
         // A failure that has nothing to do with a GPU costs no time.
         if failed && (!facts.errors.is_empty() || facts.used_cuda()) {
             facts.user = Procfs::new(Roots::default().proc_root).user(std::process::id());
-            if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                runtime.block_on(self.look_at_host(&mut facts));
-                runtime.shutdown_background();
-            }
+            let _ = runtime::block_on(self.look_at_host(&mut facts));
         }
         facts
     }
@@ -118,10 +116,7 @@ fn probes(facts: &JobFacts) -> Vec<ProbeRequest> {
 }
 
 fn render(finding: &Finding) -> String {
-    let code = finding.code.map(|code| format!(" {code}")).unwrap_or_default();
-    let place = finding.pci.map(|pci| format!(" at {pci}")).unwrap_or_default();
-    let mut lines =
-        vec![format!("{}{code}{place} ({})", finding.kind, finding.class), finding.summary.clone()];
+    let mut lines = vec![heading(finding), finding.summary.clone()];
     lines.extend(finding.evidence.iter().map(|line| format!("- {line}")));
     if !finding.not_checked.is_empty() {
         lines.push(format!("Not checked: {}", finding.not_checked));

@@ -5,19 +5,43 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
+use std::path::Path;
 use std::slice;
 
 use nix::libc;
 
+use crate::procfs::numbered;
+
 /// A multiple of every size of page.
 const BLOCK: usize = 64 << 10;
 
+/// The threads of this process at one moment.
+pub struct Threads(BTreeSet<u32>);
+
+impl Threads {
+    pub fn now() -> Self {
+        Self(numbered(Path::new("/proc/self/task")).collect())
+    }
+
+    /// Where threads cannot be listed, one may have started.
+    fn are_still_all(&self) -> bool {
+        let Self(now) = Self::now();
+        !now.is_empty() && now.is_subset(&self.0)
+    }
+}
+
+/// Does nothing if NVML has started a thread, which could write to a block just as it goes.
+///
 /// # Safety
 ///
-/// No other thread may be calling NVML.
-pub unsafe fn release() {
+/// `before_nvml` must have been listed before NVML was loaded, and none of those threads may be calling it.
+pub unsafe fn release(before_nvml: &Threads) {
+    if !before_nvml.are_still_all() {
+        return;
+    }
     // SAFETY: the callback takes no argument of ours, and the caller vouches for the rest.
     unsafe { libc::dl_iterate_phdr(Some(visit), std::ptr::null_mut()) };
 }
@@ -59,6 +83,12 @@ unsafe fn release_within(addresses: Range<usize>) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_that_has_started_since_is_noticed() {
+        let before = Threads::now();
+        assert!(!std::thread::spawn(move || before.are_still_all()).join().unwrap());
+    }
 
     #[test]
     fn only_whole_blocks_of_zeroes_go_and_everything_reads_the_same() {
