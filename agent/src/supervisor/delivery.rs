@@ -63,8 +63,7 @@ impl<'a> Courier<'a> {
     /// Sends some of the oldest records.
     pub async fn deliver_backlog(&mut self, credential: &str) -> Result<(), Failure> {
         let records = self.agent.spool().oldest();
-        let parts: Vec<_> = records.into_iter().map(|(id, record)| Part::Record(id, record)).collect();
-        self.deliver(credential, &parts).await
+        self.deliver(credential, &self.with_state(records)).await
     }
 
     /// Sends one report. If its content is refused, halves it until the part at fault is found.
@@ -106,6 +105,11 @@ impl<'a> Courier<'a> {
 
     fn news(&self) -> Vec<Part> {
         let records = self.agent.spool().newest();
+        self.with_state(records)
+    }
+
+    /// No record may overtake a change of state, since the server judges an action's result by the status.
+    fn with_state(&self, records: Vec<(RecordId, Record)>) -> Vec<Part> {
         let inventory = self.agent.inventory();
         let status = self.agent.view().status();
         let mut parts = Vec::new();
