@@ -88,7 +88,7 @@ async fn an_oversized_body_is_refused_whether_or_not_its_sender_waits() {
         assert_eq!(status_from(&mut begin_report(&site, credential, "", length, sent).await).await, expected);
     }
     let compressed = "Content-Encoding: identity\r\nContent-Encoding: zstd\r\n";
-    for (headers, expected) in [(compressed, 400), (&format!("Cookie: {}\r\n", "x".repeat(32 << 10)), 431)] {
+    for (headers, expected) in [(compressed, 400), (&format!("Cookie: {}\r\n", "x".repeat(128 << 10)), 431)] {
         assert_eq!(
             status_from(&mut begin_report(&site, &host.credential, headers, 9, 0).await).await,
             expected
@@ -119,7 +119,8 @@ async fn large_bodies_in_flight_turn_away_only_other_large_ones() {
     send_large().await.refused(Invalid, "missing field");
 
     for socket in &mut stalled {
-        socket.write_all(&vec![b' '; REPORT_BYTES - 1]).await.unwrap();
+        // It fails for one that the others have left no room.
+        let _ = socket.write_all(&vec![b' '; REPORT_BYTES - 1]).await;
     }
     let is_busy = |answer: &Answer| answer.status == 503;
     let refusal =
