@@ -51,6 +51,8 @@ async fn a_refusal_keeps_its_code_and_its_words() {
     let problem = r#"{"title":"Conflict","status":409,"detail":"Taken.","code":"claimed"}"#;
     for (status, body, code, words) in [
         (409, problem, Some(ProblemCode::Claimed), "409 Conflict: Taken."),
+        (400, r#"{"detail":"No.","code":"newer"}"#, Some(ProblemCode::Invalid), "No."),
+        (409, r#"{"detail":"No.","code":"newer"}"#, None, "No."),
         (413, "<html>", Some(ProblemCode::TooLarge), "proxy"),
         (401, "<html>", None, "401"),
         (307, "", None, "redirects to /elsewhere"),

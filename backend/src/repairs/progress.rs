@@ -139,7 +139,7 @@ impl Facts<'_> {
             None => format!("job {} of {}", job.id, job.owner),
         }));
         busy.extend((jobs.len() > NAMED).then(|| format!("{} more", jobs.len() - NAMED)));
-        let is_unread = matches!(host.status.driver.state, DriverState::Starting | DriverState::Paused);
+        let is_unread = host.status.driver.state.is_unread();
         let detail = if !host.is_reporting(self.now) || is_unread {
             "Waiting for the host to say what runs on it.".to_owned()
         } else if !busy.is_empty() {
@@ -294,7 +294,7 @@ fn wait_for_boot(facts: &Facts) -> Progress {
 /// A status that shows no cure counts against the repair only if the agent could look.
 pub fn failure_shown_by(host: &HostRecord) -> Failure {
     match host.status.driver.state {
-        DriverState::Starting | DriverState::Paused | DriverState::NoPermission => Failure::Hindered,
+        state if state.is_unread() || state == DriverState::NoPermission => Failure::Hindered,
         _ => Failure::NotCured,
     }
 }
