@@ -39,6 +39,8 @@ x-gpuward: &gpuward
 services:
   postgres:
     <<: *postgres
+    # The settings that gpuward gives its private PostgreSQL. See docs/operations.md.
+    command: postgres -c shared_buffers=384MB -c checkpoint_timeout=15min -c max_wal_size=4GB -c random_page_cost=1.1
     restart: unless-stopped
     volumes: ["database:/var/lib/postgresql"]
 
