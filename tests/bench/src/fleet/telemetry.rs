@@ -40,10 +40,12 @@ impl Preload {
              ) WITH (autovacuum_vacuum_insert_threshold = -1)"
         );
         run(sql, create).await?;
+        // Hosts do not report in the order of their ids, in which the packer would find each page at hand.
         let insert = format!(
             "INSERT INTO {table} (received_at, host_id, first_at, last_at, data)
-             SELECT at, host, at, at, data FROM unnest($1, $2) WITH ORDINALITY AS template (at, data, number),
-                  generate_series((number - 1) * $3 / $4 + 1, number * $3 / $4) host"
+             SELECT $1[pick], host, $1[pick], $1[pick], $2[pick]
+             FROM (SELECT host, (host % $4 + 1)::integer AS pick FROM generate_series(1, $3) host
+                   ORDER BY hashint8(host)) arrivals"
         );
         let (mut templates, mut values) = (load::hosts(seed, TEMPLATES), 0);
         for round in 0..REPORTS_AN_HOUR {

@@ -45,9 +45,10 @@ pub struct Options {
 pub async fn run(programs: &Programs, options: Options) -> Result<Figures> {
     let server = Server::start_in(programs, options.data_dir.as_deref(), &["--tls"]).await?;
     let size = fill::unless_filled(&server.sql, options.hosts, options.events).await?;
-    samples::store_past(&server.sql).await?;
     let mut background = JoinSet::new();
+    // First, or the hosts could go silent while their samples are stored.
     background.spawn(fill::churn(&server.sql).await?);
+    samples::store_past(&server.sql).await?;
     background.spawn(samples::keep_storing(server.sql.clone()));
     let outcome = tokio::select! {
         figures = measure(&server, &options, size) => figures,

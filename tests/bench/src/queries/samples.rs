@@ -16,7 +16,7 @@ pub const CHARTED: i64 = 64;
 const HOUR: TimeDelta = TimeDelta::hours(1);
 const DAY: TimeDelta = TimeDelta::days(1);
 
-/// Rollups for 31 days, chunks for the last day, and frames for this hour.
+/// Rollups for 31 days, chunks for the last week, and frames for this hour.
 pub async fn store_past(sql: &PgPool) -> Result<()> {
     say(format!("Storing the samples of {CHARTED} hosts"));
     let now = Utc::now();
@@ -35,7 +35,7 @@ pub async fn store_past(sql: &PgPool) -> Result<()> {
     let of_day = of_day.encode(template_day.timestamp_millis());
     copy(sql, "rollups", "true,", &of_day, [today - DAY * 31, today - DAY], DAY).await?;
     copy(sql, "rollups", "false,", &of_hour.encode(chunk.hour()), [today, this_hour - HOUR], HOUR).await?;
-    copy(sql, "chunks", "", &chunk.encode(), [this_hour - DAY, this_hour - HOUR], HOUR).await?;
+    copy(sql, "chunks", "", &chunk.encode(), [this_hour - DAY * 7, this_hour - HOUR], HOUR).await?;
     let stored: Option<Timestamp> =
         sqlx::query_scalar("SELECT max(last_at) FROM frames").fetch_one(sql).await?;
     for frame in host.frames(stored.map_or(this_hour, |last| this_hour.max(last + REPORT_INTERVAL)), now) {
