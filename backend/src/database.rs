@@ -15,7 +15,7 @@ pub use self::options::DatabaseOptions;
 use crate::backup::schema::{self, Schema};
 use crate::backup::{self, Sentinel};
 
-pub const CONNECTIONS: u32 = 16;
+const CONNECTIONS: u32 = 16;
 /// More, for the questions of people and scripts.
 const READERS: u32 = 8;
 /// A request fails with 503 after this long without a connection, and its sender tries again.

@@ -43,6 +43,7 @@ pub async fn send(db: &mut PgConnection, signals: &BTreeSet<Signal>) -> sqlx::Re
 }
 
 /// The signals that have reached this server.
+#[derive(Default)]
 pub struct Signals {
     changes: [watch::Sender<()>; Change::ALL.len()],
     pub doorbells: Doorbells,
@@ -54,22 +55,6 @@ pub struct Signals {
     pub rollouts: Notify,
     pub slurm: Notify,
     pub kubernetes: Notify,
-}
-
-impl Default for Signals {
-    fn default() -> Self {
-        Self {
-            changes: Default::default(),
-            doorbells: Doorbells::default(),
-            gap: Notify::new(),
-            routing: Notify::new(),
-            access: Notify::new(),
-            outbox: Notify::new(),
-            rollouts: Notify::new(),
-            slurm: Notify::new(),
-            kubernetes: Notify::new(),
-        }
-    }
 }
 
 impl Signals {

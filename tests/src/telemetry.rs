@@ -220,6 +220,18 @@ async fn rollups_outlive_samples() {
 }
 
 #[tokio::test]
+async fn samples_go_on_expiring_while_packing_fails() {
+    let site = Site::start().await;
+    let trouble = "
+        ALTER TABLE packing RENAME TO out_of_order;
+        INSERT INTO chunks (host_id, hour, head, bounds, data)
+        SELECT host, 'epoch'::timestamptz, ''::bytea, ARRAY[0], ''::bytea FROM generate_series(1, 2000) host";
+    sqlx::raw_sql(trouble).execute(site.server.pool()).await.unwrap();
+    site.advance(0);
+    eventually("the samples expire", async || (site.count("chunks").await == 0).then_some(())).await;
+}
+
+#[tokio::test]
 async fn a_replaced_card_keeps_its_own_samples() {
     let site = Site::start().await;
     let (mut host, hour) = host_with_a_past(&site).await;

@@ -22,8 +22,9 @@ use super::schema::Schema;
 const TITLE: &str = "gpuward backup ";
 const FORMAT: &str = "1";
 const MANIFEST_BYTES: u64 = 16 << 20;
-/// Far above any row that a server writes. Without it, a small file could unpack into one endless line.
-const ROW_BYTES: u64 = 64 << 20;
+/// Without it, a small file could unpack into one endless line. The longest row that a server writes is a
+/// full chunk of noise: a little over 8 bytes for each value, and twice that in hex.
+const ROW_BYTES: u64 = 32 * gpuward_chunks::MOST_CELLS as u64;
 /// No row looks like this, since `COPY` doubles a backslash in a value.
 pub const END_OF_TABLE: &[u8] = b"\\.\n";
 /// How much is read, written or sent at a time.
@@ -116,6 +117,6 @@ mod tests {
     async fn a_row_that_never_ends_is_refused() {
         let mut endless = tokio::io::BufReader::new(tokio::io::repeat(b'a'));
         let error = Rows::next_in(&mut endless).skip().await.unwrap_err();
-        assert_eq!(error.to_string(), "the backup is damaged: a row has 64 MiB or more");
+        assert_eq!(error.to_string(), "the backup is damaged: a row has 256 MiB or more");
     }
 }

@@ -8,7 +8,7 @@ use super::quoted;
 
 /// These describe one database, and the migrations fill them in the next.
 const LOCAL: [&str; 3] = ["_sqlx_migrations", "origin", "packing"];
-const TELEMETRY: [&str; 5] = ["frames", "chunks", "rollups", "remote_queue", "remote_newest"];
+const TELEMETRY: [&str; 4] = ["frames", "chunks", "rollups", "remote_queue"];
 
 /// A table that holds rows itself, which a partitioned one does not.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, sqlx::FromRow)]
@@ -29,7 +29,7 @@ pub struct Partition {
 }
 
 impl Table {
-    /// Partitions come first.
+    /// Partitions come first. An unlogged table is left out: a crash empties it, and a standby cannot read it.
     pub async fn all(db: &mut PgConnection) -> sqlx::Result<Vec<Self>> {
         let tables = sqlx::query_as(
             "SELECT own.relname::text AS name,
@@ -42,7 +42,7 @@ impl Table {
                           pg_get_expr(own.relpartbound, 0) bound
                      WHERE inhrelid = own.oid) AS partition
              FROM pg_class own JOIN pg_namespace ON pg_namespace.oid = relnamespace
-             WHERE nspname = current_schema() AND relkind = 'r' AND relname <> ALL($1)
+             WHERE nspname = current_schema() AND relkind = 'r' AND relpersistence = 'p' AND relname <> ALL($1)
                AND NOT EXISTS (SELECT FROM pg_depend
                                WHERE classid = 'pg_class'::regclass AND objid = own.oid AND deptype = 'e')
              ORDER BY NOT relispartition, relname",

@@ -29,11 +29,12 @@ pub fn measure(app: &App, snapshot: &Snapshot) -> Result<()> {
     snapshot.gauge("process_max_fds", "The most files and sockets that it may open.", most)?;
 
     let (all, idle) = (f64::from(app.pool.size()), app.pool.num_idle() as f64);
-    let pool = snapshot.gauges("gpuward_database_connections", "Connections to PostgreSQL.", &["state"])?;
+    let help = "Connections in the pool for reports and changes.";
+    let pool = snapshot.gauges("gpuward_database_connections", help, &["state"])?;
     pool.with_label_values(&["idle"]).set(idle);
     pool.with_label_values(&["busy"]).set((all - idle).max(0.0));
     let limit = app.pool.options().get_max_connections();
-    snapshot.gauge("gpuward_database_connections_max", "The most that it opens.", Some(limit.into()))?;
+    snapshot.gauge("gpuward_database_connections_max", "The size of that pool.", Some(limit.into()))?;
     let queues =
         snapshot.gauges("gpuward_ingest_queued_reports", "Reports that wait to be written.", &["lane"])?;
     for (lane, queued) in app.turnstile.queued().into_iter().chain([("routine", app.batcher.queued())]) {

@@ -48,7 +48,6 @@ impl Worker for Packer {
             let (began, now) = (Instant::now(), app.clock.now());
             // Deleting comes first, since on a full disk nothing else may work.
             let has_expired = app.retention.expire_some(&app.pool, now).await?;
-            app.partitions.prepare_ahead(&app.pool, now).await?;
             match step(app, now).await {
                 Ok(Step::Idle) if !has_expired => return Ok(()),
                 Ok(Step::Idle | Step::Taken) => rest(began.elapsed()).await,
@@ -57,6 +56,8 @@ impl Worker for Packer {
                     tries += 1;
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
+                // Deleting goes on, since it may be what makes room for the step.
+                Err(error) if has_expired && !partitions::gave_way(&error) => rest(began.elapsed()).await,
                 Err(error) => return Err(error),
             }
         }
@@ -68,6 +69,7 @@ async fn rest(worked: Duration) {
 }
 
 async fn step(app: &App, now: Timestamp) -> Result<Step> {
+    app.partitions.prepare_ahead(&app.pool, now).await?;
     let mut transaction = app.pool.begin().await?;
     let progress = sqlx::query_as("SELECT hour, host_id FROM packing FOR UPDATE SKIP LOCKED");
     let Some((hour, done)): Option<(Option<Timestamp>, HostId)> =
