@@ -196,7 +196,9 @@ async fn a_bundle_tells_a_removed_cards_story_and_names_nobody() {
     };
     host.status.slots[0].processes = Some(vec![job]);
     host.report().await.ok();
-    host.log(xid_line(0, 48, "pid=7, name=secret-model, An uncorrectable double bit error"));
+    let flood = host.log(xid_line(0, 48, "pid=7, name=secret-model, An uncorrectable double bit error"));
+    let Observation::Kernel(line) = &mut flood.observation else { unreachable!() };
+    line.folded = 4;
     host.log(xid_line(1, 31, "a neighbour's fault"));
     count_remapped_rows(&mut host, &site.clock, 3);
     host.status = ScriptedHost::healthy_status();
@@ -239,7 +241,7 @@ async fn a_bundle_tells_a_removed_cards_story_and_names_nobody() {
     for (file, words) in [
         ("summary.txt", "Serial  165/../2\n"),
         ("summary.txt", "VBIOS   96.00.A5\n  State   removed at"),
-        ("summary.txt", "Xid 48, 1 time from"),
+        ("summary.txt", "Xid 48, 5 times from"),
         ("summary.txt", "uncorrected errors: 3 in the last hour read, 3 at most"),
         ("summary.txt", "Reset the GPU, failed."),
         ("summary.txt", "Words that came back wrong: 2"),

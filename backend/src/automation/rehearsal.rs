@@ -49,7 +49,7 @@ async fn rehearse_proposal(
     if !(1..=MOST_DAYS).contains(&days) {
         return Err(Error::invalid(format!("`days` must be from 1 to {MOST_DAYS}.")));
     }
-    let (mut db, now) = (app.pool.acquire().await?, app.clock.now());
+    let (mut db, now) = (app.readers.acquire().await?, app.clock.now());
     let present = Settings::read(&mut db).await?;
     let settings = Settings {
         policies: proposal.policies.unwrap_or(present.policies),

@@ -76,7 +76,7 @@ async fn list_maintenance_windows(
         )
         .and("id < ?", paging.after::<i64>()?)
         .push(" ORDER BY id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |window: &MaintenanceWindow| window.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |window: &MaintenanceWindow| window.id).await?))
 }
 
 /// Plan a maintenance window

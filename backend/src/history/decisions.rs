@@ -131,12 +131,12 @@ async fn list_offender_decisions(
 ) -> Result<Json<Page<OffenderDecision>>> {
     let mut select = Select::new(SELECT);
     if let Some(gpu) = &filter.gpu {
-        select.and("gpu_id = ?", Some(gpus::key_of(&app.pool, gpu).await?));
+        select.and("gpu_id = ?", Some(gpus::key_of(&app.readers, gpu).await?));
     }
     select
         .and("hosts.name = ?", filter.host)
         .and("decided.pci = ?", filter.pci)
         .and("decided.id < ?", paging.after::<i64>()?)
         .push(" ORDER BY decided.id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |decision: &OffenderDecision| decision.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |decision: &OffenderDecision| decision.id).await?))
 }

@@ -217,8 +217,8 @@ async fn list_gpu_tests(
 ) -> Result<Json<Page<GpuTest>>> {
     let mut select = Select::new(SELECT);
     select
-        .and("gpu_id = ?", Some(gpus::key_of(&app.pool, &id).await?))
+        .and("gpu_id = ?", Some(gpus::key_of(&app.readers, &id).await?))
         .and_pair("(at, gpu_tests.id) < ", paging.after::<(Timestamp, i64)>()?)
         .push(" ORDER BY at DESC, gpu_tests.id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |test: &GpuTest| (test.at, test.id)).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |test: &GpuTest| (test.at, test.id)).await?))
 }

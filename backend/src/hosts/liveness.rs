@@ -7,12 +7,26 @@ use chrono::TimeDelta;
 use gpuward_protocol::{BootId, Boottime, HostId, Timestamp};
 use uuid::Uuid;
 
+use crate::sql::Select;
+
 /// After three missed reports, what a host last said no longer counts as true.
 pub const FRESH_FOR: TimeDelta = TimeDelta::seconds(35);
 /// After this long with no report it is an incident.
 pub const SILENT_AFTER: TimeDelta = TimeDelta::seconds(60);
 /// An agent that said it was stopping gets the time that a reboot takes.
 pub const SILENT_AFTER_GOODBYE: TimeDelta = TimeDelta::minutes(10);
+
+/// Begins a query that can read `host_states`: the hosts, each with whether it is `reporting`.
+pub fn with_states(now: Timestamp) -> Select {
+    let mut select = Select::new(
+        "WITH host_states AS NOT MATERIALIZED (
+             SELECT hosts.*, last_report_at, (NOT revoked AND NOT stopped AND last_report_at > ",
+    );
+    select
+        .push_bind(now - FRESH_FOR)
+        .push(") IS TRUE AS reporting FROM hosts LEFT JOIN liveness ON host_id = id) ");
+    select
+}
 
 /// The run of a host's agent whose reports are being accepted.
 #[derive(Debug, Clone, PartialEq, Eq, sqlx::FromRow)]

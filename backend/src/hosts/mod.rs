@@ -17,7 +17,7 @@ mod watch;
 pub use agents::{Agent, Agents};
 pub use changes::Snapshot;
 pub use enrolment::adopt_name;
-pub use liveness::{FRESH_FOR, Liveness, Uptime};
+pub use liveness::{FRESH_FOR, Liveness, Uptime, with_states};
 pub use record::HostRecord;
 pub use review::{review, review_soon};
 pub use selection::select;

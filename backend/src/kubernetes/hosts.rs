@@ -5,7 +5,7 @@ use gpuward_protocol::agent::{Card, DriverStatus, Reach};
 use gpuward_protocol::{PciAddress, Timestamp};
 use sqlx::PgPool;
 
-use crate::gpus;
+use crate::hosts;
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -24,7 +24,7 @@ struct Row {
 
 /// Every host, without the bulk of its status.
 pub async fn all(pool: &PgPool, now: Timestamp) -> sqlx::Result<Vec<Host>> {
-    let mut select = gpus::with_states(now);
+    let mut select = hosts::with_states(now);
     select.push("SELECT name, simulated, reporting, labels ->> ").push_bind(NODE_LABEL).push(
         r#" AS node,
                array(SELECT pci FROM gpus WHERE host_id = host.id AND removed_at IS NULL) AS expected,

@@ -11,7 +11,7 @@ use crate::census::{Gpu, Host};
 use crate::error::{Error, Result};
 use crate::http::Query;
 
-#[derive(Default, PartialEq, Deserialize, IntoParams)]
+#[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct OfHosts {
     /// `key=value`, or a key with any value.

@@ -10,9 +10,9 @@ use sqlx::types::Json;
 use super::targets::SLASH;
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::hosts::FRESH_FOR;
+use crate::hosts::{self, FRESH_FOR};
 use crate::http::Path;
-use crate::{gpus, telemetry};
+use crate::telemetry;
 
 #[derive(sqlx::FromRow)]
 struct Row {
@@ -34,7 +34,7 @@ pub async fn get_host_metrics(
     request: HeaderMap,
 ) -> Result<Response> {
     let now = app.clock.now();
-    let mut select = gpus::with_states(now);
+    let mut select = hosts::with_states(now);
     select
         .push("SELECT name, simulated, reporting, inventory, status - 'survey' AS status, (")
         .push("SELECT data FROM recent_frames WHERE host_id = hosts.id AND last_at > ")

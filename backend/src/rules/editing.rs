@@ -44,14 +44,14 @@ pub(super) fn routes(routes: &mut Routes) {
 async fn list_rules(State(app): State<App>, paging: Paging) -> Result<Json<Page<Rule>>> {
     let mut select = Select::new(SELECT);
     select.and("id > ?", paging.after::<i64>()?).push(" ORDER BY id");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |rule: &Rule| rule.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |rule: &Rule| rule.id).await?))
 }
 
 /// One rule
 #[utoipa::path(get, path = "/api/v1/rules/{id}", tag = "rules", params(("id" = i64, Path)),
     responses((status = OK, body = Rule)))]
 async fn get_rule(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Rule>> {
-    let mut db = app.pool.acquire().await?;
+    let mut db = app.readers.acquire().await?;
     Ok(Json(find(&mut db, id).await?))
 }
 

@@ -23,7 +23,7 @@ pub(super) fn routes(routes: &mut Routes) {
     request_body = NewRule, responses((status = OK, body = RulePreview)))]
 async fn preview_rule(State(app): State<App>, Body(rule): Body<NewRule>) -> Result<Json<RulePreview>> {
     check_condition(&rule)?;
-    let mut db = app.pool.acquire().await?;
+    let mut db = app.readers.acquire().await?;
     check_hosts(&mut db, &rule.hosts).await?;
     let (mut preview, mut matches) = (RulePreview::default(), Vec::new());
     visit_hosts(&mut db, app.clock.now(), rule.trigger.metric().is_some(), |host| {

@@ -52,7 +52,7 @@ async fn preview_rollout(
     paging: Paging,
     Body(new): Body<NewRollout>,
 ) -> Result<Json<RolloutPreview>> {
-    let mut db = app.pool.acquire().await?;
+    let mut db = app.readers.acquire().await?;
     let plan = Plan::new(&mut db, &new).await?;
     let after = paging.after::<u32>()?.unwrap_or(0);
     let targets = (1_u32..).zip(plan.targets.iter().copied()).filter(|&(position, _)| position > after);
@@ -104,14 +104,14 @@ async fn list_rollouts(
 ) -> Result<Json<Page<Rollout>>> {
     let mut select = Select::new(SELECT);
     select.and("state = ?", filter.state).and("id < ?", paging.after::<i64>()?).push(" ORDER BY id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |rollout: &Rollout| rollout.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |rollout: &Rollout| rollout.id).await?))
 }
 
 /// One rollout
 #[utoipa::path(get, path = "/api/v1/rollouts/{id}", tag = "rollouts", params(("id" = i64, Path)),
     responses((status = OK, body = Rollout)))]
 async fn get_rollout(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Rollout>> {
-    Ok(Json(find(&mut *app.pool.acquire().await?, id).await?))
+    Ok(Json(find(&mut *app.readers.acquire().await?, id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -131,7 +131,7 @@ async fn list_turns(
     paging: Paging,
 ) -> Result<Json<Page<Turn>>> {
     let rollout =
-        sqlx::query("SELECT FROM rollouts WHERE id = $1").bind(id).fetch_optional(&app.pool).await?;
+        sqlx::query("SELECT FROM rollouts WHERE id = $1").bind(id).fetch_optional(&app.readers).await?;
     rollout.ok_or_else(|| Error::not_found(format!("rollout {id}")))?;
     let mut select = Select::new(
         "SELECT turns.*, name AS host, simulated FROM turns JOIN hosts ON hosts.id = host_id WHERE true",
@@ -141,7 +141,7 @@ async fn list_turns(
         .and("turns.state = ?", filter.state)
         .and("position > ?", paging.after::<i32>()?)
         .push(" ORDER BY position");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |turn: &Turn| turn.position).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |turn: &Turn| turn.position).await?))
 }
 
 /// Cancel a rollout. A repair that has begun to change its host runs to its end

@@ -104,14 +104,14 @@ async fn start_acceptance(
 async fn list_acceptances(State(app): State<App>, paging: Paging) -> Result<Json<Page<Acceptance>>> {
     let mut select = Select::new(SELECT);
     select.and("id < ?", paging.after::<i64>()?).push(" ORDER BY id DESC");
-    Ok(Json(paging.fetch(&app.pool, &mut select, |run: &Acceptance| run.id).await?))
+    Ok(Json(paging.fetch(&app.readers, &mut select, |run: &Acceptance| run.id).await?))
 }
 
 /// One acceptance run
 #[utoipa::path(get, path = "/api/v1/acceptances/{id}", tag = "history", params(("id" = i64, Path)),
     responses((status = OK, body = Acceptance)))]
 async fn get_acceptance(State(app): State<App>, Path(id): Path<i64>) -> Result<Json<Acceptance>> {
-    Ok(Json(find(&app.pool, id).await?))
+    Ok(Json(find(&app.readers, id).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -132,11 +132,11 @@ async fn list_candidates(
 ) -> Result<Json<Page<Candidate>>> {
     let mut select = Select::new(SELECT_CANDIDATES);
     select
-        .and("acceptance_id = ?", Some(find(&app.pool, id).await?.id))
+        .and("acceptance_id = ?", Some(find(&app.readers, id).await?.id))
         .and("candidates.state = ?", filter.state)
         .and("position > ?", paging.after::<i32>()?)
         .push(" ORDER BY position");
-    let mut page = paging.fetch(&app.pool, &mut select, |row: &Candidate| row.position).await?;
+    let mut page = paging.fetch(&app.readers, &mut select, |row: &Candidate| row.position).await?;
     for row in &mut page.items {
         row.cells = matrix::cells(&row.gpus);
     }

@@ -31,12 +31,12 @@ const COUNTERS: [Metric; 8] = [
     Metric::RemapFailed,
 ];
 
-/// The events of the card's slots, while it was in them.
+/// The events of the card's slots, while it was in them, other than the probes that found nothing.
 const EVENTS: &str = "
     FROM placements stay JOIN hosts ON hosts.id = stay.host_id
     JOIN events ON events.host_id = stay.host_id AND events.pci = stay.pci
                AND (first_in_slot OR at >= since) AND (until IS NULL OR at < until)
-    WHERE true";
+    WHERE NOT routine";
 
 /// Every list is oldest first.
 pub struct Dossier {
@@ -76,6 +76,8 @@ pub struct Line {
     pub meaning: Option<String>,
     pub class: Option<Class>,
     pub message: String,
+    /// How many lines of a flood it stands for.
+    pub count: i64,
 }
 
 #[derive(Serialize)]
@@ -163,7 +165,8 @@ where
 }
 
 async fn lines(pool: &PgPool, key: i64) -> Result<Vec<Line>> {
-    let mut select = Select::new("SELECT at, name AS host, kind, source, code, meaning, class, message");
+    let mut select =
+        Select::new("SELECT at, name AS host, kind, source, code, meaning, class, message, count");
     select.push(EVENTS).and("gpu_id = ?", Some(key));
     // An application's Xids come last, so that a flood of them cannot crowd out the card's own.
     select.push(

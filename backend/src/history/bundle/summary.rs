@@ -110,8 +110,8 @@ fn xids(lines: &[Line]) -> impl Iterator<Item = String> {
         } else {
             ""
         };
-        let (times, meaning) =
-            (count(lines.len(), "time", "times"), last.meaning.as_deref().unwrap_or_default());
+        let times = count(lines.iter().map(|line| line.count as usize).sum(), "time", "times");
+        let meaning = last.meaning.as_deref().unwrap_or_default();
         format!("Xid {code}, {times} from {} to {}{caveat}: {meaning}", time(first.at), time(last.at))
     })
 }

@@ -88,7 +88,6 @@ pub struct ErrorHistory {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct ErrorBar {
     pub at: DateTime<Utc>,
     pub errors: i64,

@@ -59,7 +59,6 @@ impl FromIterator<(GpuState, i64)> for GpuCounts {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct HostCounts {
     pub total: i64,
     pub reporting: i64,

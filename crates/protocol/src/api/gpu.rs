@@ -25,7 +25,6 @@ named_enum! {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct Gpu {
     /// Its name in URLs: the UUID, or `slot-N` for a card whose UUID could not be read.
     pub id: String,

@@ -9,23 +9,19 @@ use crate::agent::{DriverStatus, Inventory, ProbeResult, Survey};
 use crate::{BootId, HostId, PciAddress};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct Host {
     pub id: HostId,
     pub name: String,
     pub simulated: bool,
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub labels: BTreeMap<String, String>,
     /// Whether its last report is fresh. If not, the fields below are what it said last.
     pub reporting: bool,
     pub last_report_at: Option<DateTime<Utc>>,
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub driver: DriverStatus,
     pub driver_version: Option<String>,
     /// Why its kernel log cannot be read, where it cannot.
     pub kernel_log_error: Option<String>,
     /// Its expected GPUs, missing ones too, in slot order.
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub gpus: Vec<HostGpu>,
 }
 

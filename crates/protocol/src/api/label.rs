@@ -14,13 +14,11 @@ pub struct Tally {
 
 /// A label's key, as the fleet uses it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct Label {
     pub key: String,
     pub hosts: i64,
     pub distinct_values: i64,
     /// The first 1,000, in order.
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub values: Vec<Tally>,
 }
 

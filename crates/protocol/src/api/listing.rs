@@ -7,10 +7,8 @@ use super::{Gpu, Host, Tally};
 
 /// A reading is null unless it is fresh.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct ListedGpu {
     #[serde(flatten)]
-    #[cfg_attr(feature = "sqlx", sqlx(flatten))]
     pub gpu: Gpu,
     pub driver_version: Option<String>,
     /// Whose processes are on it. Null where that is not known.
@@ -23,10 +21,8 @@ pub struct ListedGpu {
 
 /// A reading is null unless it is fresh, and covers the GPUs that gave one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct ListedHost {
     #[serde(flatten)]
-    #[cfg_attr(feature = "sqlx", sqlx(flatten))]
     pub host: Host,
     /// The driver's kernel module on disk, which the next boot will load.
     pub installed_version: Option<String>,
@@ -48,11 +44,8 @@ pub struct ListedHost {
 
 /// What the tables can be filtered by, besides labels.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct Facets {
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub models: Vec<Tally>,
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub drivers: Vec<Tally>,
 }
 

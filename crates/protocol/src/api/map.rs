@@ -77,7 +77,6 @@ pub struct MapHost {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct MapGpu {
     pub id: String,
     pub index: Option<i32>,
@@ -86,7 +85,6 @@ pub struct MapGpu {
     pub value: Option<i32>,
     /// Given only in a fleet of up to 16 hosts and 32 GPUs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[cfg_attr(feature = "sqlx", sqlx(json(nullable)))]
     pub occupancy: Option<MapOccupancy>,
 }
 

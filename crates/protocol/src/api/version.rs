@@ -31,12 +31,10 @@ pub struct Versions {
 
 /// The versions of one component, commonest first. One that could not be read is `unknown`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[cfg_attr(feature = "sqlx", derive(sqlx::FromRow))]
 pub struct Drift {
     pub component: Component,
     /// For a VBIOS, which is only comparable within a model.
     pub model: Option<String>,
-    #[cfg_attr(feature = "sqlx", sqlx(json))]
     pub versions: Vec<Tally>,
 }
 
