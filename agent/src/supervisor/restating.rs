@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpuward_protocol::agent::{Process, Status};
+use gpuward_protocol::agent::Status;
 
 /// A process's memory changes all the time, and alone makes a new status only as often as this allows.
 fn patience(stated_mib: u64, mib: u64) -> Duration {
@@ -16,19 +16,13 @@ fn patience(stated_mib: u64, mib: u64) -> Duration {
 
 /// Whether `status` should replace one that was stated `age` ago.
 pub(super) fn is_due(stated: &Status, age: Duration, status: &Status) -> bool {
-    let (mut stated, mut status) = (stated.clone(), status.clone());
-    for (before, process) in by_pid(&mut stated).zip(by_pid(&mut status)) {
+    let mut status = status.clone();
+    let before = stated.slots.iter().flat_map(|slot| slot.processes.iter().flatten());
+    let now = status.slots.iter_mut().flat_map(|slot| slot.processes.iter_mut().flatten());
+    for (before, process) in before.zip(now) {
         if before.memory_mib.zip(process.memory_mib).is_some_and(|(then, now)| age < patience(then, now)) {
             process.memory_mib = before.memory_mib;
         }
     }
-    status != stated
-}
-
-/// A status lists the largest first, so memory alone can change their order.
-fn by_pid(status: &mut Status) -> impl Iterator<Item = &mut Process> {
-    status.slots.iter_mut().filter_map(|slot| slot.processes.as_mut()).flat_map(|processes| {
-        processes.sort_by_key(|process| process.pid);
-        processes
-    })
+    status != *stated
 }

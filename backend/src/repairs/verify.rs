@@ -1,7 +1,7 @@
 //! Whether what the agent found shows that a repair has worked. No SQL.
 
 use chrono::TimeDelta;
-use gpuward_diagnosis::health::{self, Remnant};
+use gpuward_diagnosis::health::{self, Remnant, START_UP_ERRORS};
 use gpuward_protocol::agent::{
     ActionResult, DriverState, Fabric, MpsDaemon, ProbeOutcome, ProbeResult, SlotStatus, Survey,
 };
@@ -13,8 +13,6 @@ use super::plan::{gpu_name, holds_slots};
 use super::progress::{DRIVER_GRACE, Facts, Failure, Progress, failure_shown_by, hindered};
 use crate::text::count;
 
-/// What CUDA returns while a healthy host is still starting: not initialised, no device, system not ready.
-const START_UP_ERRORS: [u32; 3] = [3, 100, 802];
 /// An agent surveys its host every 30 s.
 const SURVEY_LAG: TimeDelta = TimeDelta::seconds(45);
 /// How long a restarted service gets to do its work, as Fabric Manager must train its links.

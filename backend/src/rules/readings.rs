@@ -87,7 +87,8 @@ pub async fn visit_hosts(
     let hosts = sqlx::query_as::<_, Host>(HOSTS).persistent(false);
     let mut hosts = hosts.bind(now - FRESH_FOR).bind(wants_samples).fetch(db);
     while let Some(mut host) = hosts.try_next().await? {
-        host.newest = host.frames.as_deref().map(StoredFrame::newest_in).transpose()?.flatten();
+        // A damaged frame is one host with no reading, and must not stop the rules for the rest.
+        host.newest = host.frames.as_deref().and_then(|data| StoredFrame::newest_in(data).ok()?);
         visit(&host);
     }
     Ok(())

@@ -12,7 +12,7 @@ use crate::text::{addresses, excerpt};
 
 const SYSTEM_NOT_READY: u32 = 802;
 /// CUDA's "not initialised", "no device" and "system not ready", which are normal while a host starts.
-const START_UP_ERRORS: [u32; 3] = [3, 100, SYSTEM_NOT_READY];
+pub const START_UP_ERRORS: [u32; 3] = [3, 100, SYSTEM_NOT_READY];
 
 /// What one event contributes.
 pub enum Clue {

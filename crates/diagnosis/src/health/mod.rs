@@ -37,6 +37,7 @@ pub use checks::limitations;
 pub use conditions::next_look;
 pub use cure::{Remnant, confirm_cure, remnant};
 pub use escalation::{Attempt, PROBATION, RUNGS, escalate, may_follow, next_rung, rung_above};
+pub use events::START_UP_ERRORS;
 pub use ladder::{checks, ladder};
 pub use model::{Case, ExpectedGpu, HostView, Notes, ProgramFault, Sighting, Verdict};
 pub use outliers::{Comparison, Member, Placing, compare};
