@@ -147,6 +147,25 @@ async fn an_incident_that_was_busy_when_its_storm_began_joins_it_later() {
 }
 
 #[tokio::test]
+async fn a_storm_that_ends_just_as_a_child_is_news_again_is_told_of_once() {
+    let site = Site::start().await;
+    let all = channel(&site, json!({})).await;
+    let mut hosts = rack(&site, "a", 5).await;
+    for host in &mut hosts {
+        strike(&site, host, 0, 79).await;
+    }
+    let storm = storm_of(&site, 5).await;
+    wait(&site, &mut hosts, 90).await;
+    let raised_and_resolved = sqlx::query(
+        "UPDATE incidents SET raised_at = $2, resolved_at = $2, resolution = '', unsettled = true WHERE parent_id = $1",
+    );
+    raised_and_resolved.bind(storm.id).bind(site.clock.now()).execute(site.server.pool()).await.unwrap();
+    let mut kinds = told_of(&site, &all, storm.id).await;
+    kinds.retain(|&kind| kind != Digest);
+    assert_eq!(kinds, [Opened, Resolved]);
+}
+
+#[tokio::test]
 async fn a_storm_through_two_servers_is_one_parent_for_each_channel_that_wants_any_of_it() {
     let site = Site::start().await;
     let second = site.second_server().await;

@@ -92,7 +92,9 @@ async fn settle_parent(work: &mut Work, id: IncidentId) -> Result<()> {
     // Those that come back were heard of alone, and ended while they waited for this.
     let ended = sqlx::query_scalar(
         "WITH settled AS (
-             UPDATE incidents SET unsettled = false, folded_at = CASE WHEN raised_at > folded_at THEN $2 ELSE folded_at END
+             UPDATE incidents SET unsettled = false, folded_at = CASE WHEN raised_at > folded_at THEN $2 ELSE folded_at END,
+                 -- One that was raised during this pass must not look like news again when it ends.
+                 raised_at = CASE WHEN raised_at > $2 THEN $2 ELSE raised_at END
              WHERE id IN (SELECT id FROM incidents WHERE parent_id = $1 AND unsettled FOR NO KEY UPDATE SKIP LOCKED)
              RETURNING id, resolved_at)
          SELECT id FROM settled WHERE resolved_at IS NOT NULL AND id IN (SELECT incident_id FROM announcements)",
@@ -102,7 +104,10 @@ async fn settle_parent(work: &mut Work, id: IncidentId) -> Result<()> {
         tell(work, &standing).await?;
     }
     silences::apply_to_parent(work, id).await?;
-    storms::review(work, id).await?;
+    if storms::review(work, id).await? {
+        // Its end has been told. Telling again would open it anew, for a child that is news at this moment.
+        return Ok(());
+    }
     let standing = Standing::lock(work, id).await?;
     tell(work, &standing).await
 }

@@ -56,14 +56,14 @@ impl Child {
     }
 }
 
-/// It does nothing to an incident that is not an open storm.
-pub async fn review(work: &mut Work, id: IncidentId) -> Result<()> {
+/// Says whether it ended the storm. It does nothing to an incident that is not an open storm.
+pub async fn review(work: &mut Work, id: IncidentId) -> Result<bool> {
     let parent = sqlx::query_as(
         "UPDATE storms SET review_at = $2 FROM incidents WHERE incident_id = $1 AND id = $1 AND resolved_at IS NULL
          RETURNING storms.likeness IS NULL AS is_mixed, hosts, shared, severity, last_seen_at",
     );
     let parent = parent.bind(id).bind(work.now + REVIEW_EVERY).fetch_optional(work.db()).await?;
-    let Some(parent): Option<Parent> = parent else { return Ok(()) };
+    let Some(parent): Option<Parent> = parent else { return Ok(false) };
     let children = sqlx::query_as(
         "SELECT host_id, kind, code, class, severity, title, recommended, trusted, opened_at, resolved_at IS NULL AS is_open,
                 (SELECT name FROM rules WHERE id = code AND kind IN ('threshold', 'idle-holder')) AS rule
@@ -79,7 +79,7 @@ pub async fn review(work: &mut Work, id: IncidentId) -> Result<()> {
             .await?;
         cases::close(work, None, id, "None of its incidents is still open.").await?;
     }
-    Ok(())
+    Ok(is_spent)
 }
 
 async fn redraw(work: &mut Work, id: IncidentId, mut parent: Parent, children: &[Child]) -> Result<()> {
