@@ -83,6 +83,8 @@ CREATE TABLE incidents (
 CREATE INDEX incidents_host ON incidents (host_id, id);
 CREATE INDEX incidents_open ON incidents (host_id) WHERE resolved_at IS NULL;
 CREATE INDEX incidents_gpus ON incidents USING gin (gpu_ids);
+CREATE INDEX incidents_kind ON incidents (kind, id);
+CREATE INDEX incidents_class ON incidents (class, id);
 CREATE INDEX incidents_by_opening ON incidents (opened_at);
 CREATE INDEX incidents_by_gravity ON incidents ((CASE severity WHEN 'info' THEN 0 WHEN 'warning' THEN 1 ELSE 2 END), id);
 CREATE INDEX incidents_of_machines ON incidents (id) WHERE class IN ('hardware', 'driver');
