@@ -44,6 +44,8 @@ impl Victoria {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
         let mut command = Command::new("victoria-metrics");
         command.arg(format!("-httpListenAddr={address}")).arg("-retentionPeriod=100y");
+        // By default it closes each connection after two minutes, even with a request on its way.
+        command.arg("-http.connTimeout=1h");
         command.arg("-storageDataPath").arg(folder.path()).args(flags);
         let child = Child::spawn(&mut command)?;
         let client = Client::builder().no_proxy().build()?;
