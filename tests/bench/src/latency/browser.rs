@@ -7,7 +7,6 @@ use std::time::SystemTime;
 use anyhow::Result;
 use futures_util::FutureExt;
 use gpuward_protocol::api::{Change, Incident, Page};
-use reqwest::Method;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep};
@@ -20,25 +19,14 @@ const LIST: &str = "/api/v1/incidents?state=open&folded=true&sort=-id&limit=100"
 /// Its pace depends on how many `gpus` the fleet has.
 pub async fn watch(api: Api, gpus: u64, sightings: UnboundedSender<Sighting>) -> Result<Infallible> {
     let hinted = Notify::new();
-    tokio::select! {
-        failure = follow(&api, &hinted) => failure,
-        failure = fetch(&api, &hinted, gpus, sightings) => failure,
-    }
-}
-
-async fn follow(api: &Api, hinted: &Notify) -> Result<Infallible> {
-    // The server ends a stream now and then, and a browser opens another.
-    loop {
-        let mut stream = Api::succeed(api.request(Method::GET, "/api/v1/changes")).await?;
-        let mut text = String::new();
-        while let Some(chunk) = stream.chunk().await? {
-            text.push_str(str::from_utf8(&chunk)?);
-            let lines: String = text.drain(..text.rfind('\n').unwrap_or_default()).collect();
-            let mut hints = lines.lines().filter_map(|line| line.strip_prefix("data:"));
-            if hints.any(|hint| hint.trim() == Change::Incidents.as_str()) {
-                hinted.notify_one();
-            }
+    let following = api.follow(|topic| {
+        if topic == Change::Incidents {
+            hinted.notify_one();
         }
+    });
+    tokio::select! {
+        failure = following => failure,
+        failure = fetch(&api, &hinted, gpus, sightings) => failure,
     }
 }
 

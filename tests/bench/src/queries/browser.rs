@@ -105,27 +105,14 @@ pub async fn watch(
             sleep(Change::POLL).await;
         }
     };
-    tokio::select! {
-        ended = follow(api, &hinted) => ended,
-        _ = async { tokio::join!(fetching, beating, polling) } => Ok(()),
-    }
-}
-
-async fn follow(api: &Api, hinted: &[Notify]) -> Result<()> {
-    // The server ends a stream now and then, and a browser opens another.
-    loop {
-        let mut stream = Api::succeed(api.request(Method::GET, "/api/v1/changes")).await?;
-        let mut text = String::new();
-        while let Some(chunk) = stream.chunk().await? {
-            text.push_str(str::from_utf8(&chunk)?);
-            let lines: String = text.drain(..text.rfind('\n').unwrap_or_default()).collect();
-            for hint in lines.lines().filter_map(|line| line.strip_prefix("data:")) {
-                let topic: Change = hint.trim().parse()?;
-                hinted[topic as usize].notify_one();
-                if topic == Change::Incidents {
-                    hinted[Change::Fleet as usize].notify_one();
-                }
-            }
+    let following = api.follow(|topic| {
+        hinted[topic as usize].notify_one();
+        if topic == Change::Incidents {
+            hinted[Change::Fleet as usize].notify_one();
         }
+    });
+    tokio::select! {
+        Err(failure) = following => Err(failure),
+        _ = async { tokio::join!(fetching, beating, polling) } => Ok(()),
     }
 }

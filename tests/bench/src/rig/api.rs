@@ -1,8 +1,10 @@
 //! A client of the server's API.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use gpuward_protocol::api::Change;
 use reqwest::{Client, Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -38,6 +40,21 @@ impl Api {
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
         Ok(Self::succeed(self.request(Method::POST, path).json(body)).await?.json().await?)
+    }
+
+    /// Passes on each hint of the stream of changes. The server ends one now and then, and a browser opens another.
+    pub async fn follow(&self, hinted: impl Fn(Change)) -> Result<Infallible> {
+        loop {
+            let mut stream = Self::succeed(self.request(Method::GET, "/api/v1/changes")).await?;
+            let mut text = String::new();
+            while let Some(chunk) = stream.chunk().await? {
+                text.push_str(str::from_utf8(&chunk)?);
+                let lines: String = text.drain(..text.rfind('\n').unwrap_or_default()).collect();
+                for hint in lines.lines().filter_map(|line| line.strip_prefix("data:")) {
+                    hinted(hint.trim().parse()?);
+                }
+            }
+        }
     }
 
     /// Sends a request, and makes an error of any refusal.

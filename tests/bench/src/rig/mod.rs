@@ -18,7 +18,7 @@ pub use figures::{Figures, Spread};
 pub use programs::{Child, Programs, scratch};
 pub use server::Server;
 pub use usage::{Usage, children};
-pub use victoria::{Victoria, VictoriaDisk};
+pub use victoria::{TimeSeries, Victoria, VictoriaDisk, WriteRequest};
 
 /// Progress goes to standard error, so that standard output is the figures alone.
 pub fn say(progress: impl std::fmt::Display) {
