@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, header};
 use gpuward_protocol::api::{CSRF_HEADER, Role, TokenKind};
 
 use super::{sessions, tokens};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::{audit, hosts, secret};
+use crate::hosts::Agent;
+use crate::secret;
 
 /// How often a stream's credential is checked, besides when a signal says that one has ended.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -22,7 +21,7 @@ pub enum Access {
     Public,
     /// The bearer of a join token. The handler gets a [`Caller`].
     Join,
-    /// An enrolled agent. The handler gets a [`hosts::Agent`].
+    /// An enrolled agent. The handler gets a [`Agent`].
     Agent,
     /// The same, for the routes that every agent calls all the time. The server may know the credential only
     /// from memory, so the handler must check it again wherever it stores or hands out anything.
@@ -62,55 +61,36 @@ struct Identity {
     csrf_token: Option<String>,
 }
 
-pub async fn guard(
-    State((app, access)): State<(App, Access)>,
-    mut request: Request,
-    next: Next,
-) -> Result<Response> {
-    let (Access::KnownAgent, Some(credential)) = (access, bearer(request.headers())?) else {
-        // Boxed, or every agent's waiting poll would carry room for all its queries.
-        return Box::pin(ask_database(app, access, request, next)).await;
-    };
-    let credential_hash = secret::hash(credential);
-    let agent = hosts::Agent::recognise(&app, credential_hash).await?;
-    let host = agent.host_id;
-    request.extensions_mut().insert(agent);
-    let response = next.run(request).await;
-    if response.status() == StatusCode::SERVICE_UNAVAILABLE {
-        app.uptime.note_turned_away(host);
-    }
-    Ok(response)
-}
-
-async fn ask_database(app: App, access: Access, request: Request, next: Next) -> Result<Response> {
-    let (mut parts, body) = request.into_parts();
-    let bearer = bearer(&parts.headers)?;
-    match (access, bearer) {
-        (Access::Public, _) => {}
-        (Access::Join, Some(token)) => {
-            let token = tokens::find(&app, token, TokenKind::Join).await?;
-            parts.extensions.insert(token.caller());
-            parts.extensions.insert(tokens::JoinLabels(token.labels));
+/// Refuses a request that lacks `access`, and otherwise notes in its extensions who made it.
+pub async fn guard(app: &App, access: Access, request: &mut Parts) -> Result<()> {
+    let Parts { method, headers, extensions, .. } = request;
+    let bearer = bearer(headers)?;
+    let credential =
+        || bearer.ok_or_else(|| Error::unauthenticated("Send the credential as `Authorization: Bearer …`."));
+    match access {
+        Access::Public => {}
+        Access::Join => {
+            let token = tokens::find(app, credential()?, TokenKind::Join).await?;
+            extensions.insert(token.caller());
+            extensions.insert(tokens::JoinLabels(token.labels));
         }
-        (Access::Agent | Access::KnownAgent, Some(credential)) => {
-            let agent = hosts::Agent::authenticate(&app, secret::hash(credential)).await?;
-            parts.extensions.insert(agent);
+        Access::Agent => {
+            extensions.insert(Agent::authenticate(app, secret::hash(credential()?)).await?);
         }
-        (Access::Join | Access::Agent | Access::KnownAgent, None) => {
-            return Err(Error::unauthenticated("Send the credential as `Authorization: Bearer …`."));
+        Access::KnownAgent => {
+            extensions.insert(Agent::recognise(app, secret::hash(credential()?)).await?);
         }
-        (Access::Role(needed), _) => {
-            let Identity { caller, owner, role, csrf_token } = identify(&app, &parts.headers).await?;
-            if let Some(expected) = csrf_token.filter(|_| !parts.method.is_safe()) {
-                check_csrf(&parts.headers, &expected)?;
+        Access::Role(needed) => {
+            let Identity { caller, owner, role, csrf_token } = identify(app, headers).await?;
+            if let Some(expected) = csrf_token.filter(|_| !method.is_safe()) {
+                check_csrf(headers, &expected)?;
             }
             require(needed, role)?;
-            parts.extensions.insert(caller.clone());
-            parts.extensions.insert(owner);
-            return audit::watched(caller.0, Request::from_parts(parts, body), next).await;
+            extensions.insert(caller);
+            extensions.insert(owner);
         }
     }
-    Ok(next.run(Request::from_parts(parts, body)).await)
+    Ok(())
 }
 
 /// Returns once the session or the API token in `headers` no longer works, for an answer that never ends.

@@ -6,8 +6,8 @@ use std::collections::hash_map::Entry;
 use gpuward_diagnosis::describe;
 use gpuward_diagnosis::health::Sighting;
 use gpuward_protocol::agent::{Event, Observation, ProbeOutcome, ProbeResult};
-use gpuward_protocol::api::Change;
-use gpuward_protocol::{BootId, EventId, PciAddress};
+use gpuward_protocol::api::{Change, ProbeRecord};
+use gpuward_protocol::{BootId, EventId, HostId, PciAddress};
 use sqlx::types::Json;
 use uuid::Uuid;
 
@@ -110,12 +110,10 @@ fn model_at(host: &HostRecord, pci: Option<PciAddress>) -> Option<&str> {
 
 /// Keeps the host's latest probes and its latest resume. A backlog never replaces newer ones.
 async fn remember_latest(work: &mut Work, host: &mut HostRecord, news: &[NewEvent<'_>]) -> Result<()> {
-    let mut probed = false;
     for NewEvent { sighting, .. } in news {
         match sighting.observation {
             Observation::Probe(result) if result.outcome != ProbeOutcome::Skipped => {
-                store_probe(work, host, sighting, result).await?;
-                probed = true;
+                host.probes = store_probe(work, host.id, sighting, result).await?;
             }
             Observation::Resumed { .. } if host.last_resume_at < Some(sighting.at) => {
                 host.last_resume_at = Some(sighting.at);
@@ -125,30 +123,31 @@ async fn remember_latest(work: &mut Work, host: &mut HostRecord, news: &[NewEven
             _ => {}
         }
     }
-    if probed {
-        host.load_probes(work.db()).await?;
-    }
     Ok(())
 }
 
+/// Gives all of the host's latest probes.
 async fn store_probe(
     work: &mut Work,
-    host: &HostRecord,
+    host: HostId,
     sighting: &Sighting<'_>,
     result: &ProbeResult,
-) -> Result<()> {
-    sqlx::query(
-        "INSERT INTO probes AS stored (host_id, level, slot, at, boot, result)
-         VALUES ($1, $2, coalesce($3, ''), $4, $5, $6)
-         ON CONFLICT (host_id, level, slot) DO UPDATE SET at = $4, boot = $5, result = $6 WHERE stored.at <= $4",
+) -> Result<Vec<ProbeRecord>> {
+    let probes = sqlx::query_as(
+        "WITH new AS (
+             INSERT INTO probes AS stored (host_id, level, slot, at, boot, result)
+             VALUES ($1, $2, coalesce($3, ''), $4, $5, $6)
+             ON CONFLICT (host_id, level, slot) DO UPDATE SET at = $4, boot = $5, result = $6 WHERE stored.at <= $4
+             RETURNING *
+         )
+         SELECT * FROM probes WHERE host_id = $1 AND (level, slot) NOT IN (SELECT level, slot FROM new)
+         UNION ALL SELECT * FROM new ORDER BY level, slot",
     )
-    .bind(host.id)
+    .bind(host)
     .bind(result.level)
     .bind(result.pci)
     .bind(sighting.at)
     .bind(sighting.boot)
-    .bind(Json(result))
-    .execute(work.db())
-    .await?;
-    Ok(())
+    .bind(Json(result));
+    Ok(probes.fetch_all(work.db()).await?)
 }

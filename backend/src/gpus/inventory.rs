@@ -30,14 +30,6 @@ async fn rows(db: &mut PgConnection, host: HostId) -> Result<Vec<Row>> {
     Ok(query.bind(host).fetch_all(db).await?)
 }
 
-pub async fn expected(db: &mut PgConnection, host: HostId) -> Result<Vec<ExpectedGpu>> {
-    let gpus = sqlx::query_as::<_, (PciAddress, Option<i32>)>(
-        "SELECT pci, (card -> 'index')::integer FROM gpus WHERE host_id = $1 AND removed_at IS NULL ORDER BY pci",
-    );
-    let gpus = gpus.bind(host).fetch_all(db).await?.into_iter();
-    Ok(gpus.map(|(pci, index)| ExpectedGpu { pci, index: index.map(i32::cast_unsigned) }).collect())
-}
-
 /// Brings a host's GPUs in line with its inventory and status. Any card that moved did so at `moved_at`.
 pub async fn reconcile(work: &mut Work, host: &mut HostRecord, moved_at: Timestamp) -> Result<()> {
     let stored = rows(work.db(), host.id).await?;

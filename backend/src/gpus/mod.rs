@@ -8,7 +8,7 @@ mod seating;
 use chrono::TimeDelta;
 use sqlx::PgExecutor;
 
-pub use inventory::{expected, reconcile, remove_all};
+pub use inventory::{reconcile, remove_all};
 pub use pages::{details_on, routes};
 pub use seating::Condition;
 

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use gpuward_diagnosis::health::{ExpectedGpu, HostView};
-use gpuward_protocol::agent::{Inventory, Status};
+use gpuward_protocol::agent::{Inventory, ProbeResult, Status};
 use gpuward_protocol::api::ProbeRecord;
-use gpuward_protocol::{BootId, HostId, Timestamp};
-use sqlx::PgConnection;
+use gpuward_protocol::{BootId, HostId, PciAddress, Timestamp};
+use sqlx::types::Json;
+use sqlx::{FromRow, PgConnection, Row};
 use uuid::Uuid;
 
 use super::{FRESH_FOR, Liveness};
 use crate::error::Result;
-use crate::gpus;
 use crate::work::Work;
 
-#[derive(Debug, sqlx::FromRow)]
+#[derive(Debug, FromRow)]
 pub struct HostRecord {
     pub id: HostId,
     pub name: String,
@@ -33,6 +33,10 @@ pub struct HostRecord {
     pub state_run: Option<Uuid>,
     pub last_resume_at: Option<Timestamp>,
     pub silent: bool,
+    review_at: Option<Timestamp>,
+    /// Whether it had no incident, false alarm, repair or timer to attend to when it was loaded.
+    #[sqlx(skip)]
+    pub was_calm: bool,
     /// `None` until its first report.
     #[sqlx(skip)]
     pub liveness: Option<Liveness>,
@@ -67,23 +71,31 @@ impl HostRecord {
         Self::complete(row.fetch_one(&mut *db).await?, db).await
     }
 
+    /// It cannot be part of the statement that takes the lock, which sees other rows as they were before it waited.
     async fn complete(mut self, db: &mut PgConnection) -> Result<Self> {
-        self.liveness = sqlx::query_as(
-            "SELECT liveness.*, boots.began_at AS booted_at
-             FROM liveness JOIN boots USING (host_id, boot_id) WHERE host_id = $1",
-        )
-        .bind(self.id)
-        .fetch_optional(&mut *db)
-        .await?;
-        self.expected = gpus::expected(db, self.id).await?;
-        self.load_probes(db).await?;
+        let rest = sqlx::query(
+            "SELECT liveness.*, boots.began_at AS booted_at,
+                    ARRAY(SELECT (pci, (card -> 'index')::integer) FROM gpus
+                          WHERE host_id = $1 AND removed_at IS NULL ORDER BY pci) AS expected,
+                    ARRAY(SELECT (at, boot, result) FROM probes WHERE host_id = $1 ORDER BY level, slot) AS probes,
+                    EXISTS (SELECT FROM incidents WHERE host_id = $1 AND resolved_at IS NULL AND diagnosed)
+                        OR EXISTS (SELECT FROM incidents WHERE host_id = $1 AND dismissed_until IS NOT NULL)
+                        OR EXISTS (SELECT FROM repairs WHERE host_id = $1 AND state = 'running') AS is_troubled
+             FROM (SELECT) host LEFT JOIN (liveness JOIN boots USING (host_id, boot_id)) ON host_id = $1",
+        );
+        let rest = rest.bind(self.id).fetch_one(db).await?;
+        let run: Option<Uuid> = rest.try_get("run_id")?;
+        self.liveness = run.map(|_| Liveness::from_row(&rest)).transpose()?;
+        let expected: Vec<(PciAddress, Option<i32>)> = rest.try_get("expected")?;
+        let expected = expected
+            .into_iter()
+            .map(|(pci, index)| ExpectedGpu { pci, index: index.map(i32::cast_unsigned) });
+        self.expected = expected.collect();
+        let probes: Vec<(Timestamp, BootId, Json<ProbeResult>)> = rest.try_get("probes")?;
+        self.probes =
+            probes.into_iter().map(|(at, boot, Json(result))| ProbeRecord { at, boot, result }).collect();
+        self.was_calm = self.review_at.is_none() && !rest.try_get::<bool, _>("is_troubled")?;
         Ok(self)
-    }
-
-    pub async fn load_probes(&mut self, db: &mut PgConnection) -> Result<()> {
-        let probes = sqlx::query_as("SELECT * FROM probes WHERE host_id = $1 ORDER BY level, slot");
-        self.probes = probes.bind(self.id).fetch_all(db).await?;
-        Ok(())
     }
 
     pub fn boot(&self) -> BootId {

@@ -11,8 +11,10 @@ mod linger;
 mod paging;
 mod routes;
 
+use std::time::Instant;
+
 use axum::Router;
-use axum::extract::{Request, State};
+use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
@@ -74,7 +76,6 @@ pub fn router(app: &App) -> Router {
         .fallback(unrouted)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(app.clone(), protect))
-        .layer(from_fn_with_state(app.clone(), metrics::count_request))
         .with_state(app.clone())
 }
 
@@ -96,8 +97,12 @@ async fn wrong_method(method: Method, uri: Uri) -> Response {
     )
 }
 
-/// Refuses what no route should see, and adds the headers that keep browsers safe.
+/// Refuses what no route should see, adds the headers that keep browsers safe, and counts every request.
+///
+/// It is one layer, since axum clones all that is inside a layer for each request.
 async fn protect(State(app): State<App>, request: Request, next: Next) -> Response {
+    let (began, method) = (Instant::now(), request.method().clone());
+    let route = request.extensions().get::<MatchedPath>().cloned();
     let request = linger::on_refusal(request);
     let mut response = match refusal(&request) {
         Some(refusal) => refusal.into_response(),
@@ -115,6 +120,7 @@ async fn protect(State(app): State<App>, request: Request, next: Next) -> Respon
     if app.site.is_https() && app.site.pin.is_none() {
         headers.insert(header::STRICT_TRANSPORT_SECURITY, HeaderValue::from_static("max-age=31536000"));
     }
+    app.meters.count_request(&method, route.as_ref(), response.status(), began.elapsed());
     response
 }
 

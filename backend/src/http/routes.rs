@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
@@ -20,8 +20,9 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 
 use super::allowance::Allowances;
 use super::budget::Budget;
-use crate::access::{self, Access};
+use crate::access::{self, Access, Caller};
 use crate::app::App;
+use crate::audit;
 use crate::error::Result;
 use crate::hosts::Agent;
 
@@ -72,9 +73,7 @@ impl Routes {
                 describe(operation, access);
             }
         }
-        let guarded = handler
-            .route_layer(from_fn_with_state((self.limits.clone(), access), limit))
-            .route_layer(from_fn_with_state((self.limits.app.clone(), access), access::guard));
+        let guarded = handler.route_layer(from_fn_with_state((self.limits.clone(), access), admit));
         self.router = std::mem::take(&mut self.router).routes((schemas, paths, guarded));
         self
     }
@@ -90,24 +89,36 @@ impl Routes {
     }
 }
 
-/// Counts a request that has passed the guard against its limits, until it is answered.
-async fn limit(
+/// Guards a request, and counts it against its limits until it is answered.
+async fn admit(
     State((limits, access)): State<(Arc<Limits>, Access)>,
-    mut request: Request,
+    request: Request,
     next: Next,
 ) -> Result<Response> {
-    let host = request.extensions().get::<Agent>().map(|agent| agent.host_id);
-    let visit = host.map(|host| limits.hosts.admit(host, limits.app.clock.now())).transpose()?;
+    let (app, (mut parts, body)) = (&limits.app, request.into_parts());
+    // Boxed, or every agent's waiting poll would carry room for all its queries.
+    Box::pin(access::guard(app, access, &mut parts)).await?;
+    let host = parts.extensions.get::<Agent>().map(|agent| agent.host_id);
+    let visit = host.map(|host| limits.hosts.admit(host, app.clock.now())).transpose()?;
     let lease = match access {
         Access::Public => limits.strangers.lease(),
         Access::Role(_) => limits.users.lease(),
         _ => limits.agents.lease(),
     };
-    request.extensions_mut().insert(lease.clone());
+    parts.extensions.insert(lease.clone());
     if let Some(visit) = &visit {
-        request.extensions_mut().insert(visit.clone());
+        parts.extensions.insert(visit.clone());
     }
-    Ok(next.run(request).await)
+    let caller = parts.extensions.get::<Caller>().filter(|_| matches!(access, Access::Role(_))).cloned();
+    let request = Request::from_parts(parts, body);
+    let response = match caller {
+        Some(Caller(caller)) => Box::pin(audit::watched(caller, request, next)).await?,
+        None => next.run(request).await,
+    };
+    if let (Some(host), StatusCode::SERVICE_UNAVAILABLE) = (host, response.status()) {
+        app.uptime.note_turned_away(host);
+    }
+    Ok(response)
 }
 
 fn describe(operation: &mut Operation, access: Access) {

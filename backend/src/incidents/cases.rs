@@ -150,6 +150,16 @@ pub async fn diagnose(
         .min())
 }
 
+/// Whether [`diagnose`] would store nothing and set no timer, as for most reports. It takes no query to tell.
+pub fn stays_calm(host: &HostRecord, news: &[NewEvent<'_>], now: Timestamp) -> bool {
+    let sightings: Vec<_> = news.iter().map(|event| event.sighting).collect();
+    let view = host.view(host.silent);
+    host.was_calm
+        && news.iter().all(is_passing_probe)
+        && health::assess(&view, Vec::new(), &sightings, now).is_empty()
+        && health::next_look(&view, now).is_none()
+}
+
 fn is_passing_probe(event: &NewEvent<'_>) -> bool {
     matches!(event.sighting.observation, Observation::Probe(result) if result.outcome == ProbeOutcome::Pass)
 }

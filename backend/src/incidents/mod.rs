@@ -12,7 +12,7 @@ pub mod storms;
 mod triage;
 
 pub use alarms::{Alarm, clear_alarm, raise_alarm};
-pub use cases::{case, diagnose, open_cases, resolve, resolve_all};
+pub use cases::{case, diagnose, open_cases, resolve, resolve_all, stays_calm};
 pub use outages::fold;
 pub use pages::{find, host_of, subject_of};
 pub use silences::Silences;

@@ -14,7 +14,7 @@ use crate::hosts::{self, Agent, HostRecord, Liveness};
 use crate::signals::Signal;
 use crate::telemetry::{self, FrameRow};
 use crate::work::{SERVER, Work};
-use crate::{events, gpus, history, repairs, usage};
+use crate::{events, gpus, history, incidents, repairs, usage};
 
 pub async fn store(app: &App, agent: &Agent, mut report: Report, received: Timestamp) -> Result<Receipt> {
     let mut work = Work::begin(app, SERVER).await?;
@@ -29,7 +29,8 @@ pub async fn store(app: &App, agent: &Agent, mut report: Report, received: Times
 
     let before = hosts::Snapshot::of(&host);
     let previous_report_at = host.last_heard_at();
-    let liveness = store_liveness(&mut work, &host, &report, &timeline).await?;
+    let frames = FrameRow::new(host.id, &timeline, &report.frames)?;
+    let liveness = store_liveness(&mut work, &host, &report, &timeline, frames.as_ref()).await?;
     // Cards are changed between reports, and nearly always while the agent is down.
     let cards_moved_at = previous_report_at.max(liveness.run_started_at()).min(received);
     let previous = host.liveness.replace(liveness);
@@ -42,16 +43,14 @@ pub async fn store(app: &App, agent: &Agent, mut report: Report, received: Times
         }
         gpus::reconcile(&mut work, &mut host, cards_moved_at).await?;
     }
-    let frames = FrameRow::new(host.id, &timeline, &report.frames)?;
     telemetry::insert(app, work.db(), frames.as_slice()).await?;
-    if let Some(frames) = frames {
-        frames.newest.store(work.db(), host.id).await?;
-    }
     let news = events::store(&mut work, &mut host, &timeline, &report.events).await?;
     before.record_changes(&mut work, &host).await?;
     history::record(&mut work, &host, &news).await?;
     repairs::record_results(&mut work, host.id, &news).await?;
-    hosts::review(&mut work, &host, &news).await?;
+    if !incidents::stays_calm(&host, &news, work.now) {
+        hosts::review(&mut work, &host, &news).await?;
+    }
     usage::record(&mut work, &host, previous.as_ref(), has_new_state).await?;
     work.commit().await?;
     app.agents.remember(Agent { boot: Some((report.sent.boot, timeline.booted_at())), ..agent.clone() });
@@ -143,11 +142,13 @@ async fn refusal(
     Ok(Some(Error::new(code, detail)))
 }
 
+/// It keeps the newest readings too, unless they are from a backlog that newer ones have overtaken.
 async fn store_liveness(
     work: &mut Work,
     host: &HostRecord,
     report: &Report,
     timeline: &Timeline,
+    frames: Option<&FrameRow>,
 ) -> Result<Liveness> {
     let liveness = Liveness {
         run_id: report.run.id,
@@ -168,11 +169,13 @@ async fn store_liveness(
              INSERT INTO past_runs SELECT host_id, run_id, sequence FROM liveness WHERE host_id = $1 AND run_id <> $2
              ON CONFLICT (host_id, run_id) DO UPDATE SET sequence = excluded.sequence
          )
-         INSERT INTO liveness (host_id, run_id, run_started, boot_id, sequence, stopped, last_report_at, last_sent)
-         VALUES ($1, $2, $3, $4, $6, $7, $8, $9)
+         INSERT INTO liveness AS stored
+             (host_id, run_id, run_started, boot_id, sequence, stopped, last_report_at, last_sent, sampled_at, readings)
+         VALUES ($1, $2, $3, $4, $6, $7, $8, $9, $10, $11)
          ON CONFLICT (host_id) DO UPDATE
          SET run_id = $2, run_started = $3, boot_id = $4, sequence = $6, stopped = $7, last_report_at = $8,
-             last_sent = $9, turned_away_at = NULL",
+             last_sent = $9, turned_away_at = NULL, sampled_at = greatest($10, stored.sampled_at),
+             readings = CASE WHEN $10 = greatest($10, stored.sampled_at) THEN $11 ELSE stored.readings END",
     )
     .bind(host.id)
     .bind(liveness.run_id)
@@ -183,6 +186,8 @@ async fn store_liveness(
     .bind(liveness.stopped)
     .bind(liveness.last_report_at)
     .bind(liveness.last_sent)
+    .bind(frames.map(|frames| frames.newest.at))
+    .bind(frames.map(|frames| &frames.newest.readings))
     .execute(work.db())
     .await?;
     if host.is_reporting(work.now) == liveness.stopped {

@@ -1,6 +1,6 @@
 //! Which reports get a transaction first, when more come than the database can take.
 //!
-//! Each lane has connections of its own, and together they leave half of the pool for people, alerts and
+//! Each lane has connections of its own, and together they leave a third of the pool for people, alerts and
 //! routine reports. So a fault is stored at once while a whole fleet returns from an outage.
 
 use std::collections::HashMap;
@@ -77,7 +77,7 @@ impl Default for Turnstile {
     fn default() -> Self {
         let queue =
             |length, turns| Queue { length, places: Semaphore::new(length), turns: Semaphore::new(turns) };
-        Self { urgent: queue(512, 3), ordinary: queue(256, 3), bulk: queue(32, 2), hosts: Mutex::default() }
+        Self { urgent: queue(512, 3), ordinary: queue(512, 5), bulk: queue(32, 2), hosts: Mutex::default() }
     }
 }
 

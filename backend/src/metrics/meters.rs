@@ -1,17 +1,15 @@
 //! What this process has done since it started. No label takes its value from a caller.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use axum::extract::{MatchedPath, Request, State};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::extract::MatchedPath;
+use axum::http::{Method, StatusCode};
 use chrono::TimeDelta;
 use gpuward_protocol::api::ProblemCode;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
 use prometheus::{CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry};
 
-use crate::app::App;
 use crate::error::{Error, Result};
 
 const METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
@@ -106,6 +104,20 @@ impl Meters {
         self.failures.with_label_values(&[worker]).inc_by(failed.into());
         self.worker_seconds.with_label_values(&[worker]).inc_by(took.as_secs_f64());
     }
+
+    /// A route is counted under its pattern. The dashboard's files and unknown paths are all `other`.
+    pub fn count_request(
+        &self,
+        method: &Method,
+        route: Option<&MatchedPath>,
+        status: StatusCode,
+        took: Duration,
+    ) {
+        let method = METHODS.into_iter().find(|&known| method == known).unwrap_or("other");
+        let route = route.map_or("other", MatchedPath::as_str);
+        self.requests.with_label_values(&[method, route, status.as_str()]).inc();
+        self.request_seconds.with_label_values(&[route]).observe(took.as_secs_f64());
+    }
 }
 
 fn register<C: Collector + Clone + 'static>(
@@ -115,16 +127,4 @@ fn register<C: Collector + Clone + 'static>(
     let collector = made?;
     registry.register(Box::new(collector.clone()))?;
     Ok(collector)
-}
-
-/// A route is counted under its pattern. The dashboard's files and unknown paths are all `other`.
-pub async fn count_request(State(app): State<App>, request: Request, next: Next) -> Response {
-    let method = METHODS.into_iter().find(|&known| request.method() == known).unwrap_or("other");
-    let pattern = request.extensions().get::<MatchedPath>().cloned();
-    let began = Instant::now();
-    let response = next.run(request).await;
-    let route = pattern.as_ref().map_or("other", MatchedPath::as_str);
-    app.meters.requests.with_label_values(&[method, route, response.status().as_str()]).inc();
-    app.meters.request_seconds.with_label_values(&[route]).observe(began.elapsed().as_secs_f64());
-    response
 }

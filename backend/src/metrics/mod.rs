@@ -17,7 +17,7 @@ use gpuward_diagnosis::exposition::CONTENT_TYPE;
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 use utoipa_axum::routes;
 
-pub use meters::{Meters, count_request};
+pub use meters::Meters;
 
 use crate::access::Access;
 use crate::app::App;

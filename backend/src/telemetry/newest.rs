@@ -2,10 +2,7 @@
 
 use std::borrow::Borrow;
 
-use gpuward_protocol::{HostId, Metric, PciAddress, Sample, Timestamp};
-use sqlx::PgConnection;
-
-use crate::error::Result;
+use gpuward_protocol::{Metric, PciAddress, Sample, Timestamp};
 
 /// In the order of the fields of [`Readings`].
 const KEPT: [Metric; 5] =
@@ -44,15 +41,6 @@ impl Newest {
             readings.extend(KEPT.iter().flat_map(|&metric| whole(sample.borrow(), metric).to_be_bytes()));
         }
         Self { at, readings }
-    }
-
-    /// Keeps these readings, unless they are from a backlog that newer ones have overtaken.
-    pub async fn store(&self, db: &mut PgConnection, host: HostId) -> Result<()> {
-        let update = sqlx::query(
-            "UPDATE liveness SET sampled_at = $2, readings = $3 WHERE host_id = $1 AND (sampled_at <= $2) IS NOT FALSE",
-        );
-        update.bind(host).bind(self.at).bind(&self.readings).execute(db).await?;
-        Ok(())
     }
 }
 
