@@ -10,7 +10,7 @@ use gpuward_protocol::{Class, PciAddress};
 use crate::catalogue::{self, Meaning};
 use crate::health::{is_health_check, probe_class};
 use crate::kernel::{self, KernelFact};
-use crate::text::{addresses, excerpt, process_name};
+use crate::text::{addresses, excerpt, named};
 
 /// How much of a host's own words a sentence quotes.
 const DETAIL_CHARS: usize = 1000;
@@ -138,8 +138,7 @@ fn probe(result: &ProbeResult) -> Description {
 
 /// It names no slot, since any user could put a report on any GPU's record.
 fn job(report: &JobReport) -> Description {
-    let process = &report.process;
-    let name = process_name(process.pid, process.name.as_deref(), process.user.as_deref());
+    let name = named(&report.process);
     let state = match &report.ending {
         Some(ending) => format!("ended with {}", excerpt(ending, 80)),
         None => "is still running".to_owned(),

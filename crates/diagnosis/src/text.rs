@@ -1,6 +1,7 @@
 //! Small helpers for reading text from hosts and writing text for people.
 
 use gpuward_protocol::PciAddress;
+use gpuward_protocol::agent::Process;
 
 /// What follows the first `marker`.
 pub fn after<'a>(text: &'a str, marker: &str) -> Option<&'a str> {
@@ -60,12 +61,31 @@ pub fn list(items: &[String]) -> String {
     }
 }
 
+/// "a, b, c and 5 more", naming at most `most`.
+pub fn abridged(items: impl IntoIterator<Item = String>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let mut shown: Vec<_> = items.by_ref().take(most).collect();
+    let rest = items.count();
+    shown.extend((rest > 0).then(|| format!("{rest} more")));
+    list(&shown)
+}
+
+/// Without its full stop.
+pub fn first_sentence(text: &str) -> &str {
+    text.split(". ").next().unwrap_or(text).trim_end_matches('.')
+}
+
 pub fn capitalised(text: &str) -> String {
     let mut characters = text.chars();
     characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).collect()
 }
 
 /// "trainer (pid 412, user svc-train)".
+pub fn named(process: &Process) -> String {
+    process_name(process.pid, process.name.as_deref(), process.user.as_deref())
+}
+
+/// The same from its parts. `health::remedy::pin_holder` reads the pid back out of a job's report.
 pub fn process_name(pid: u32, name: Option<&str>, user: Option<&str>) -> String {
     let name = name.map_or_else(|| "a process".to_owned(), |name| excerpt(name, 32));
     let user = user.map(|user| format!(", user {}", excerpt(user, 32))).unwrap_or_default();
@@ -81,6 +101,12 @@ mod tests {
         let text = "2026-01-15T10:00:00 2026:10:00:00 02:00:00:00:00:01 PCI:0000:3b:00: and 00000000:C4:00.0";
         let found: Vec<_> = addresses(text).map(String::from).collect();
         assert_eq!(found, ["0000:3b:00", "0000:c4:00"]);
+    }
+
+    #[test]
+    fn a_long_list_counts_what_it_leaves_out() {
+        let of = |count: u32| abridged((1..=count).map(|number| number.to_string()), 2);
+        assert_eq!([0, 1, 2, 5].map(of), ["", "1", "1 and 2", "1, 2 and 3 more"]);
     }
 
     #[test]

@@ -4,10 +4,9 @@ use gpuward_protocol::agent::{DriverState, ProbeOutcome, ProbeResult, Reach};
 use gpuward_protocol::api::Layer;
 use gpuward_protocol::{Class, FindingKind};
 
-use super::conclude::first_sentence;
 use super::model::Cause;
 use super::{Access, Caller, DeviceFile, Scene};
-use crate::text::{excerpt, list};
+use crate::text::{abridged, excerpt, first_sentence};
 
 const START_WITH_GPUS: &str = "Start the container with GPUs: docker run --gpus all, podman run --device \
     nvidia.com/gpu=all, apptainer --nv, or a limit of nvidia.com/gpu in the pod. The host needs the NVIDIA \
@@ -132,12 +131,8 @@ fn shut(caller: &Caller, how: Access) -> Option<String> {
     let has_card = caller.device_files.iter().any(|file| file.is_card() && file.access == Access::Allowed);
     let needed =
         caller.device_files.iter().filter(|file| file.access == how && !(has_card && file.is_card()));
-    let mut names: Vec<_> = needed.map(|file| format!("/dev/{}", file.name)).collect();
-    if names.len() > NAMED {
-        let more = names.split_off(NAMED).len();
-        names.push(format!("{more} more"));
-    }
-    (!names.is_empty()).then(|| list(&names))
+    let names = abridged(needed.map(|file| format!("/dev/{}", file.name)), NAMED);
+    (!names.is_empty()).then_some(names)
 }
 
 fn no_permission(scene: &Scene) -> Option<Cause> {

@@ -11,7 +11,7 @@ use super::occupancy::{self, Obstacle};
 use super::{Access, Diagnosis, Examination, Scene, access, cuda, is_hidden, visibility};
 use crate::health::{self, Case, ExpectedGpu, HostView, Sighting};
 use crate::survey;
-use crate::text::excerpt;
+use crate::text::{excerpt, first_sentence};
 
 const EVIDENCE_LINES: usize = 5;
 const DETAIL_CHARS: usize = 200;
@@ -192,7 +192,7 @@ fn amend(rung: &mut Rung, scene: &Scene, causes: &[Cause], notes: &[(Layer, Stri
     let caller = &scene.caller;
     let has_gpu = scene.answering().next().is_some();
     let (outcome, detail) = match (causes.iter().find(|cause| cause.layer == rung.layer), rung.layer) {
-        (Some(cause), _) => (LayerOutcome::Fail, Some(first_sentence(&cause.finding.summary))),
+        (Some(cause), _) => (LayerOutcome::Fail, Some(first_sentence(&cause.finding.summary).to_owned())),
         _ if rung.outcome == LayerOutcome::Fail => return,
         (_, Layer::CudaInit) if rung.outcome == LayerOutcome::Pass => {
             (LayerOutcome::Pass, caller.libcuda.as_ref().map(|library| library.target.clone()))
@@ -209,10 +209,6 @@ fn amend(rung: &mut Rung, scene: &Scene, causes: &[Cause], notes: &[(Layer, Stri
         },
     };
     (rung.outcome, rung.detail) = (outcome, detail.map(|detail| excerpt(&detail, DETAIL_CHARS)));
-}
-
-pub fn first_sentence(text: &str) -> String {
-    text.split(". ").next().unwrap_or(text).trim_end_matches('.').to_owned()
 }
 
 /// A layer never fails without a finding.

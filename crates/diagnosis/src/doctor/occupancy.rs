@@ -6,7 +6,7 @@ use gpuward_protocol::{FindingKind, PciAddress};
 
 use super::Scene;
 use super::model::Cause;
-use crate::text::{list, process_name};
+use crate::text::{abridged, named};
 
 /// A probe's context takes about a third of this, and a running job must keep some room to grow.
 const ROOM_MIB: u64 = 1536;
@@ -46,7 +46,7 @@ pub fn of_host(scene: &Scene) -> Option<Obstacle> {
     if server.clients.is_empty() && daemon.answering == Some(true) {
         return Some(Obstacle::Spared(format!("Starting CUDA would replace the idle MPS server of {owner}")));
     }
-    let clients = server.clients.iter().map(|client| format!("Its client: {}.", named(client)));
+    let clients = server.clients.iter().map(|client| format!("Its client: {}.", named_with_job(client)));
     Some(foreign_server(Layer::Mps, server.pid, owner).shown_by(clients).into())
 }
 
@@ -140,18 +140,15 @@ fn full(scene: &Scene, card: &Card) -> Cause {
 fn holders(scene: &Scene, card: &Card) -> String {
     const NAMED: usize = 3;
     let mut largest: Vec<_> = processes(scene, card).iter().collect();
-    largest.sort_by_key(|process| std::cmp::Reverse(process.memory_mib));
-    let mut names: Vec<_> = largest.iter().take(NAMED).map(|process| named(process)).collect();
-    match largest.len() {
-        0 => return "Its processes cannot be seen from here.".to_owned(),
-        1..=NAMED => {}
-        count => names.push(format!("{} more", count - NAMED)),
+    if largest.is_empty() {
+        return "Its processes cannot be seen from here.".to_owned();
     }
-    format!("It is held by {}.", list(&names))
+    largest.sort_by_key(|process| std::cmp::Reverse(process.memory_mib));
+    format!("It is held by {}.", abridged(largest.into_iter().map(named_with_job), NAMED))
 }
 
-fn named(process: &Process) -> String {
-    let name = process_name(process.pid, process.name.as_deref(), process.user.as_deref());
+fn named_with_job(process: &Process) -> String {
+    let name = named(process);
     let work = &process.workload;
     let places = [("Slurm job", &work.slurm_job), ("pod", &work.pod), ("container", &work.container)];
     let place = places.into_iter().find_map(|(kind, id)| Some(format!(" in {kind} {}", id.as_ref()?)));

@@ -9,7 +9,7 @@ use super::grouping::BURST;
 use super::rank::Role;
 use super::signal::{Signal, Told};
 use super::{Case, Sighting};
-use crate::text::excerpt;
+use crate::text::{excerpt, first_sentence};
 
 /// The most cases that reports alone keep open on a host. Further reports are still stored, as events.
 const CASES_PER_HOST: usize = 24;
@@ -20,8 +20,8 @@ pub fn signals<'a>(report: &'a JobReport, sighting: &'a Sighting) -> impl Iterat
     let user =
         report.process.user.as_deref().map_or_else(|| "an unknown user".into(), |user| excerpt(user, 32));
     let signal = move |finding: &Finding| {
-        let first_sentence = finding.summary.split(". ").next().unwrap_or_default().trim_end_matches('.');
-        let told = Told::new(user.clone(), &format!("A watched job of {user}: {first_sentence}"), finding);
+        let title = format!("A watched job of {user}: {}", first_sentence(&finding.summary));
+        let told = Told::new(user.clone(), &title, finding);
         let fault = Fault::Job { what: finding.kind, class: finding.class };
         let signal = Signal::new(fault, None, sighting.boot, sighting.at).hitting([report.process.clone()]);
         Signal { told, trusted: false, ..signal }

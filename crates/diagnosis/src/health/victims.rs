@@ -7,7 +7,7 @@ use super::HostView;
 use super::grouping::BURST;
 use super::rank::Role;
 use super::signal::Signal;
-use crate::text::{excerpt, list, process_name};
+use crate::text::{excerpt, list, named};
 
 /// The most processes that a signal remembers, and that a verdict lists.
 const MOST: usize = 32;
@@ -95,6 +95,6 @@ fn name(process: &Process) -> String {
         // A pod's user is its image's choice, and its namespace says whose it is.
         Workload { pod: Some(pod), .. } => format!("pod {}", excerpt(pod, 100)),
         Workload { container: Some(id), .. } => format!("container {}{owner}", excerpt(id, 32)),
-        _ => process_name(process.pid, process.name.as_deref(), user),
+        _ => named(process),
     }
 }

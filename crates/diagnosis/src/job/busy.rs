@@ -3,7 +3,6 @@
 use gpuward_protocol::agent::{Card, ComputeMode, MpsServer, ProbeOutcome};
 use gpuward_protocol::{Class, Finding, FindingKind};
 
-use super::facts::title;
 use super::{JobFacts, JobProcess, restated};
 use crate::catalogue::errors::finding;
 use crate::text;
@@ -106,7 +105,7 @@ fn prohibited(card: &Card) -> Finding {
 }
 
 fn held(card: &Card, facts: &JobFacts) -> Option<Finding> {
-    let holders: Vec<_> = facts.others_on(card.pci).into_iter().take(3).map(title).collect();
+    let holders: Vec<_> = facts.others_on(card.pci).into_iter().take(3).map(text::named).collect();
     let is_hidden = facts.slot(card.pci).is_some_and(|slot| {
         slot.in_use && slot.processes.as_ref().is_none_or(|processes| processes.is_empty())
     });
@@ -144,7 +143,8 @@ pub fn mps_of_another_user(error: &Finding, facts: &JobFacts) -> Option<Finding>
          GPU until that user's clients have ended.",
         server.pid
     );
-    let clients = server.clients.iter().take(3).map(|client| format!("{} is its client.", title(client)));
+    let clients =
+        server.clients.iter().take(3).map(|client| format!("{} is its client.", text::named(client)));
     let conclusion = Finding {
         class: Class::Configuration,
         evidence: clients.collect(),

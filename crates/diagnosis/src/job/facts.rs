@@ -97,7 +97,3 @@ impl JobProcess {
         text::process_name(self.pid, self.name.as_deref(), None)
     }
 }
-
-pub(super) fn title(process: &Process) -> String {
-    text::process_name(process.pid, process.name.as_deref(), process.user.as_deref())
-}

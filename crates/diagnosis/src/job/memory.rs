@@ -6,7 +6,7 @@ use gpuward_protocol::agent::{FreeMemory, Measured};
 use gpuward_protocol::{Class, Finding, FindingKind, PciAddress};
 
 use super::JobFacts;
-use super::facts::title;
+use crate::text::named;
 
 const HOLDERS_NAMED: usize = 4;
 const AFTERWARDS: &str = "The GPU was looked at after the job had ended and its memory was freed. That shows \
@@ -78,7 +78,7 @@ fn holders(pci: PciAddress, facts: &JobFacts) -> Vec<String> {
     others.sort_by_key(|process| Reverse(process.memory_mib));
     let lines = others.into_iter().take(HOLDERS_NAMED).map(|process| {
         let amount = process.memory_mib.map_or_else(|| "memory".to_owned(), |mib| format!("{mib} MiB"));
-        format!("{} holds {amount} on the GPU at {pci}.", title(process))
+        format!("{} holds {amount} on the GPU at {pci}.", named(process))
     });
     lines.collect()
 }

@@ -8,7 +8,7 @@ use gpuward_protocol::{Class, Finding, FindingKind};
 use super::fit::{self, Obstacle};
 use super::resources::in_words;
 use super::{Assessed, Pod, Ruling};
-use crate::text::{excerpt, list};
+use crate::text::{abridged, excerpt, list};
 
 /// How many nodes, names or taints a finding spells out.
 const NAMED: usize = 3;
@@ -209,9 +209,7 @@ fn names(nodes: &[&Assessed]) -> String {
 
 /// "a, b, c and 5 more", with none twice.
 fn some_of(items: impl Iterator<Item = String>) -> String {
-    let items: BTreeSet<_> = items.collect();
-    let more = (items.len() > NAMED).then(|| format!("{} more", items.len() - NAMED));
-    list(&items.into_iter().take(NAMED).chain(more).collect::<Vec<_>>())
+    abridged(items.collect::<BTreeSet<_>>(), NAMED)
 }
 
 fn standing(obstacle: Obstacle) -> String {

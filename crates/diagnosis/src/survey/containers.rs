@@ -4,9 +4,9 @@ use gpuward_protocol::agent::{Card, Container, DriverVersions, Inventory, Status
 use gpuward_protocol::api::Fit;
 use gpuward_protocol::{Class, FindingKind, Severity};
 
-use super::{Concern, Words, named, quoted, some_of};
+use super::{Concern, Words, quoted, some_of};
 use crate::compat::{CudaVersion, Dotted, Line, Requirement, by_architecture, by_driver};
-use crate::text::excerpt;
+use crate::text::{excerpt, named};
 
 /// NVIDIA's own monitors are built on the newest CUDA images, and use only NVML.
 const MONITORS: [&str; 3] = ["nvidia-", "dcgm-exporter", "gpu-feature-dis"];

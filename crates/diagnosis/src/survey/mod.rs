@@ -17,7 +17,7 @@ use gpuward_protocol::{Class, Finding, FindingKind, Severity};
 pub use self::containers::{Outlook, is_a_monitor, outlook};
 pub(crate) use self::mps::subject as mps_subject;
 pub use self::rungs::rung;
-use crate::text::{excerpt, list, process_name};
+use crate::text::{abridged, excerpt};
 
 /// How many things of a kind one sentence names.
 const NAMED: usize = 4;
@@ -73,14 +73,5 @@ fn quoted(text: &str) -> String {
 
 /// "a, b, c, d and 3 more".
 fn some_of(items: impl IntoIterator<Item = String>) -> String {
-    let mut items: Vec<_> = items.into_iter().collect();
-    if items.len() > NAMED {
-        let rest = items.split_off(NAMED).len();
-        items.push(format!("{rest} more"));
-    }
-    list(&items)
-}
-
-fn named(process: &Process) -> String {
-    process_name(process.pid, process.name.as_deref(), process.user.as_deref())
+    abridged(items, NAMED)
 }

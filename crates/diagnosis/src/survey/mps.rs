@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use gpuward_protocol::agent::{MpsDaemon, MpsServer};
 use gpuward_protocol::{Class, FindingKind, Severity};
 
-use super::{Concern, Words, named, quoted, some_of};
+use super::{Concern, Words, quoted, some_of};
+use crate::text::named;
 
 pub(super) fn concerns(daemon: &MpsDaemon) -> Vec<Concern> {
     // Whoever waits on a wedged daemon waits for that reason.
