@@ -37,7 +37,7 @@ pub fn diagnose(exam: &Examination) -> Diagnosis {
         }
     }
     let unfinished = unexplained.iter().filter(|probe| probe.outcome != ProbeOutcome::Pass);
-    notes.extend(unfinished.map(|probe| (cuda::layer_of(probe), probe.detail.clone())));
+    notes.extend(unfinished.map(|probe| (health::layer_of(probe), probe.detail.clone())));
 
     let (mut layers, mut of_host) = ask_host_rules(exam, init, &unexplained);
     if let Some(barrier) = barrier {

@@ -7,6 +7,7 @@ use gpuward_protocol::{Class, FindingKind};
 use super::model::Cause;
 use super::{Library, Scene, is_hidden, occupancy, visibility};
 use crate::catalogue::errors::ERRORS;
+use crate::health::layer_of;
 use crate::text::excerpt;
 
 pub fn cause(scene: &Scene, probe: &ProbeResult) -> Option<Cause> {
@@ -31,15 +32,6 @@ pub fn cause(scene: &Scene, probe: &ProbeResult) -> Option<Cause> {
     let mut cause = particular.or_else(|| unexplained(probe))?.shown_by([probe.detail.clone()]);
     (cause.finding.code, cause.finding.pci) = (code, probe.pci);
     Some(cause)
-}
-
-pub fn layer_of(probe: &ProbeResult) -> Layer {
-    match probe.stage {
-        Some(ProbeStage::Context) => Layer::Context,
-        Some(ProbeStage::Allocate | ProbeStage::Copy) => Layer::Allocation,
-        Some(ProbeStage::Kernel) => Layer::Kernel,
-        _ => Layer::CudaInit,
-    }
 }
 
 pub fn stub(layer: Layer, library: &Library) -> Cause {

@@ -137,15 +137,20 @@ fn on_each_gpu(layer: Layer, slots: &[PciAddress], probes: &[&ProbeRecord]) -> C
     }
 }
 
-/// What one probe says about one layer.
-fn judge(result: &ProbeResult, layer: Layer) -> Check {
-    let failed_at = match result.stage {
+/// The layer at which a probe that did not pass stopped.
+pub fn layer_of(result: &ProbeResult) -> Layer {
+    match result.stage {
         Some(ProbeStage::Context) => Layer::Context,
         Some(ProbeStage::Allocate | ProbeStage::Copy) => Layer::Allocation,
         Some(ProbeStage::Kernel) => Layer::Kernel,
         None if result.wrong_result => Layer::Kernel,
         Some(ProbeStage::Library | ProbeStage::Init | ProbeStage::Device) | None => Layer::CudaInit,
-    };
+    }
+}
+
+/// What one probe says about one layer.
+fn judge(result: &ProbeResult, layer: Layer) -> Check {
+    let failed_at = layer_of(result);
     match result.outcome {
         ProbeOutcome::Pass => (LayerOutcome::Pass, None),
         ProbeOutcome::Fail if layer < failed_at => (LayerOutcome::Pass, None),

@@ -44,3 +44,4 @@ pub use outliers::{Comparison, Member, Placing, compare};
 pub use remedy::Target;
 
 pub(crate) use fault::{is_health_check, probe_class};
+pub(crate) use ladder::layer_of;
