@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 use gpuward_protocol::PciAddress;
 
-pub use report::{MigInstance, Process, Sxid, Xid};
+pub use report::{Process, Sxid, Xid};
 
 use crate::text::{addresses, after, version};
 

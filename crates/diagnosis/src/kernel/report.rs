@@ -4,7 +4,7 @@ use gpuward_protocol::{PciAddress, RecoveryAction};
 
 use super::{KernelFact, first_line};
 use crate::catalogue::{self, Meaning};
-use crate::text::{addresses, after, number, take_while};
+use crate::text::{addresses, number, take_while};
 
 /// An error report from a GPU.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -12,7 +12,6 @@ pub struct Xid {
     pub code: u32,
     pub pci: PciAddress,
     pub process: Option<Process>,
-    pub mig: Option<MigInstance>,
     /// The rest of the line.
     pub message: String,
 }
@@ -31,12 +30,6 @@ pub struct Sxid {
 pub struct Process {
     pub pid: u32,
     pub name: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct MigInstance {
-    pub gpu_instance: u32,
-    pub compute_instance: Option<u32>,
 }
 
 impl Xid {
@@ -92,7 +85,7 @@ pub fn parse(record: &str) -> Option<KernelFact> {
             return Some(KernelFact::Sxid(Sxid { code, pci, message: rest.to_owned() }));
         }
         let (process, message) = process(rest);
-        Some(KernelFact::Xid(Xid { code, pci, process, mig: mig(place), message: message.to_owned() }))
+        Some(KernelFact::Xid(Xid { code, pci, process, message: message.to_owned() }))
     })
 }
 
@@ -104,11 +97,6 @@ fn slot(place: &str) -> Option<PciAddress> {
         return format!("0:{address}").parse().ok();
     }
     addresses(address).next()
-}
-
-fn mig(place: &str) -> Option<MigInstance> {
-    let instance = |label| Some(number(after(place, label)?)?.0);
-    Some(MigInstance { gpu_instance: instance("GPU-I:")?, compute_instance: instance("GPU-CI:") })
 }
 
 fn process(text: &str) -> (Option<Process>, &str) {

@@ -39,15 +39,14 @@ fn every_shape_of_xid_is_read() {
     for (rest, code, process, message) in cases {
         let process =
             process.map(|(pid, name): (_, Option<&str>)| Process { pid, name: name.map(Into::into) });
-        let expected = Xid { code, pci: pci(5), process, mig: None, message: message.into() };
+        let expected = Xid { code, pci: pci(5), process, message: message.into() };
         assert_eq!(xid(&format!("Mar  3 09:12:44 gpu-17 kernel: [ 51.2] NVRM: Xid {rest}")), expected);
     }
 }
 
 #[test]
 fn details_of_an_xid_are_read() {
-    let mig = xid("NVRM: Xid (PCI:0000:05:00 GPU-I:03 GPU-CI:01): 31, pid=9, name=a, Ch 1").mig;
-    assert_eq!(mig, Some(MigInstance { gpu_instance: 3, compute_instance: Some(1) }));
+    assert_eq!(xid("NVRM: Xid (PCI:0000:05:00 GPU-I:03 GPU-CI:01): 31, pid=9, name=a, Ch 1").pci, pci(5));
     let change = "GPU recovery action changed from 0x0 (None) to 0x1 (GPU Reset Required)";
     let asked = xid(&format!("NVRM: Xid (PCI:0000:05:00): 154, {change}")).recovery_action();
     assert_eq!(asked, Some(RecoveryAction::Reset));
