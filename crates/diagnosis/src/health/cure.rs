@@ -3,10 +3,10 @@
 use gpuward_protocol::agent::{Load, Measured, ProbeResult};
 use gpuward_protocol::{Class, FindingKind, PciAddress, RepairKind, Timestamp};
 
-use super::checks::driver_sentence;
 use super::conditions::{absence, slot_faults};
 use super::escalation::RUNGS;
 use super::fault::Fault;
+use super::limitations::driver_sentence;
 use super::load::Busy;
 use super::rank::Role;
 use super::signal::Signal;
