@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 
 /// How deep lists and objects may be nested.
-pub const DEPTH: usize = 32;
+const DEPTH: usize = 32;
 /// How many lists and objects a text may have.
 pub const CONTAINERS: usize = 1 << 16;
 /// How many items and fields they may have between them.

@@ -29,7 +29,7 @@ const FILE: &str = "fleet.json";
 const MOST_HOSTS: i64 = 99_999;
 /// Each holds a long poll open, and a server allows about 200 streams on an HTTP/2 connection.
 const HOSTS_PER_CLIENT: usize = 64;
-/// In a larger fleet only the hosts that will be struck keep samples at full rate.
+/// In a larger fleet only the hosts with a scenario keep samples at full rate.
 const MOST_HOSTS_WITH_HISTORY: usize = 256;
 /// Hosts start this far apart, or closer if that would take more than one report's interval.
 const START_GAP: Duration = Duration::from_millis(20);

@@ -3,7 +3,8 @@
 pub(crate) mod errors;
 mod xid;
 
-pub use xid::{Meaning, Remedy, recovery_advice, sxid, xid};
+pub use xid::{Meaning, Remedy, xid};
+pub(crate) use xid::{recovery_advice, sxid};
 
 /// The rows of a data file: cells between bars, with `#` starting a comment line.
 pub(crate) fn rows<const CELLS: usize>(file: &'static str) -> impl Iterator<Item = [&'static str; CELLS]> {

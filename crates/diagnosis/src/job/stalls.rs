@@ -7,7 +7,7 @@ use gpuward_protocol::{Class, Finding, FindingKind};
 use serde::Serialize;
 
 /// Counters can split a wait between two readings, so a 100 ms stall may show as a little less.
-pub const STALL: Duration = Duration::from_millis(80);
+const STALL: Duration = Duration::from_millis(80);
 /// Any host has the odd hiccup. This many stalls are a pattern.
 const PATTERN: u64 = 3;
 /// A job that starts up, or saves a checkpoint, waits on disks and on the driver for good reasons.

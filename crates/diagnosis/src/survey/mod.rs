@@ -16,7 +16,7 @@ use gpuward_protocol::{Class, Finding, FindingKind, Severity};
 
 pub use self::containers::{Outlook, is_a_monitor, outlook};
 pub(crate) use self::mps::subject as mps_subject;
-pub use self::rungs::rung;
+pub(crate) use self::rungs::rung;
 use crate::text::{abridged, excerpt};
 
 /// How many things of a kind one sentence names.
