@@ -6,7 +6,7 @@ use super::{ComputeMode, ProbeLevel, ProbeResult};
 use crate::{ActionId, BootId, Boottime, MpsSettings, PciAddress, RepairKind, Service};
 
 /// A long poll for the next action.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ActionPoll {
     /// The caller's run. Only the run whose reports are being accepted gets actions.

@@ -26,6 +26,7 @@ fn listing() -> BTreeSet<String> {
         list::<Enrolled>,
         list::<Report>,
         list::<Receipt>,
+        list::<ActionPoll>,
         list::<Action>,
         list::<Problem>,
     ];
