@@ -38,7 +38,7 @@ pub fn plot(chart: &Chart, window: Window) -> AnyView {
     // A label at the very end would stick out of its card.
     let ticks = window.ticks().into_iter().filter(|&(position, _)| position < 97.0);
     let ticks = ticks
-        .map(|(position, label)| view! { <span class="tick" style:left=percent(position)>{label}</span> });
+        .map(|(position, label)| view! { <span class="time" style:left=percent(position)>{label}</span> });
 
     let peers = chart
         .peers
