@@ -3,7 +3,7 @@
 use gpuward_protocol::agent::Process;
 use gpuward_protocol::api::GpuDetail;
 
-use super::flow::{draw, each, show_if};
+use super::flow::{rows, show_if};
 use super::layout::{note, text};
 use super::links::link;
 use super::process::workload_links;
@@ -33,7 +33,7 @@ pub fn processes(gpus: Memo<Vec<GpuDetail>>) -> AnyView {
             let name = process.name.as_deref().unwrap_or_default();
             format!("{gpu_id} {} {} {name}", process.pid, process.start_ticks.unwrap_or(0))
         };
-        COLUMNS.head().sorted(sort).table(each(move || running.get(), key, process_row))
+        COLUMNS.head().sorted(sort).table(rows(move || running.get(), key, process_row))
     };
     let caveat = move || {
         let gpus = format::count(unseen.get(), "GPU");
@@ -77,9 +77,7 @@ fn running_on(detail: &GpuDetail) -> Vec<Running> {
     processes.map(running).collect()
 }
 
-/// Its dialogue must outlast changes to its memory, so the row is no plain view.
-fn process_row(live: Memo<Running>) -> AnyView {
-    let Running { host, gpu_id, gpu_name, process } = &*live.read_untracked();
+fn process_row(Running { host, gpu_id, gpu_name, process }: &Running) -> AnyView {
     let parts = workload_links(process, Some(host)).into_iter().map(|part| view! { <span>{part}</span> });
     COLUMNS.row([
         link(url::gpu(gpu_id), gpu_name),
@@ -87,8 +85,7 @@ fn process_row(live: Memo<Running>) -> AnyView {
         text(process.pid),
         text(format::or_unknown(process.user.as_ref())),
         view! { <span class="parts">{parts.collect_view()}</span> },
-        draw(live, |running| text(format::mebibytes(running.process.memory_mib))),
-        // Without its start, a later process with its pid could be hit.
-        process.start_ticks.map(|_| repair::stop_button(host, process)).into_any(),
+        text(format::mebibytes(process.memory_mib)),
+        repair::stop_button(host, process),
     ])
 }

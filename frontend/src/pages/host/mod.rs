@@ -20,10 +20,9 @@ use crate::ui::holds::hold_table;
 use crate::ui::incidents::incident_list;
 use crate::ui::layout::{Card, set_title, text};
 use crate::ui::processes::processes;
-use crate::ui::repair::{self, Subject};
 use crate::ui::states::{loaded, notice};
 use crate::ui::tags::{Tone, tag};
-use crate::ui::{labels, tags, time};
+use crate::ui::{labels, repair, tags, time};
 
 pub fn page(name: String) -> AnyView {
     set_title(&name);
@@ -49,7 +48,7 @@ fn content(detail: Memo<HostDetail>) -> AnyView {
             {show_if(is_in_fleet, move || layers::card(detail))}
             <div class="stack">
                 <Card title="Incidents">{incident_list(incidents, "This host has had no incidents.")}</Card>
-                {show_if(is_in_fleet, move || repair::panel(Subject::Host(name.get())))}
+                {show_if(is_in_fleet, move || repair::of_host(name.get()))}
             </div>
         </div>
         {show_if(move || !detail.read().holds.is_empty(), holds)}

@@ -9,9 +9,9 @@ use crate::data::{Address, List, url};
 use crate::pages::{ROWS, job};
 use crate::prelude::*;
 use crate::text::format;
-use crate::ui::flow::{draw, each, switch};
+use crate::ui::flow::rows;
 use crate::ui::form::Field;
-use crate::ui::layout::{Card, dim, note};
+use crate::ui::layout::{Card, dim, note, text};
 use crate::ui::states::listed;
 use crate::ui::table::Columns;
 use crate::ui::{links, repair, time};
@@ -22,7 +22,7 @@ const COLUMNS: Columns<7> =
 pub fn tab() -> AnyView {
     let holders = List::<IdleHolder>::get(&[], ROWS, || "/usage/idle".to_owned());
     let key = |holder: &IdleHolder| format!("{} {}", holder.job_id, holder.host);
-    let table = move || view! { <div class="holders" data-testid="idle-holders">{COLUMNS.table(each(holders, key, row))}</div> };
+    let table = move || view! { <div class="holders" data-testid="idle-holders">{COLUMNS.table(rows(holders, key, row))}</div> };
     view! {
         <Card title="Find room">{room()}</Card>
         <Card title="Claimed but idle" aside=export("idle", None)>
@@ -47,20 +47,16 @@ fn room() -> AnyView {
     }
 }
 
-fn row(holder: Memo<IdleHolder>) -> AnyView {
-    let since = |it: &IdleHolder| {
-        (time::moment(it.idle_since), " ", view! { <small>{time::ago(it.idle_since)}</small> }).into_any()
-    };
-    // Each has a dialogue, so they are built afresh only when the processes are others.
-    let pids = move || holder.read().processes.iter().map(|process| format!("{} ", process.pid)).collect();
+fn row(holder: &IdleHolder) -> AnyView {
+    let ago = view! { <small>{time::ago(holder.idle_since)}</small> };
     COLUMNS.row([
-        draw(holder, |it| user(it.user.as_ref())),
-        draw(holder, |it| job::link(it.job_id, it.kind, &it.name)),
-        draw(holder, |it| links::host(&it.host, it.simulated)),
-        draw(holder, |it| format::number(it.gpus).into_any()),
-        draw(holder, since),
-        draw(holder, |it| gpu_hours(it.lost_hours).into_any()),
-        switch(pids, move |_| holder.with(processes)),
+        user(holder.user.as_ref()),
+        job::link(holder.job_id, holder.kind, &holder.name),
+        links::host(&holder.host, holder.simulated),
+        text(format::number(holder.gpus)),
+        (time::moment(holder.idle_since), " ", ago).into_any(),
+        text(gpu_hours(holder.lost_hours)),
+        processes(holder),
     ])
 }
 

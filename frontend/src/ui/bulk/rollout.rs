@@ -11,6 +11,7 @@ use crate::prelude::*;
 use crate::text::{Words, format};
 use crate::ui::flow::show_if;
 use crate::ui::form::{Field, SelectField, checkbox, options};
+use crate::ui::repair::is_tested;
 
 /// Those that mean the same on every host. The others need a process, or one host's settings.
 const REPAIRS: [RepairKind; 10] = [
@@ -25,11 +26,6 @@ const REPAIRS: [RepairKind; 10] = [
     RepairKind::ReloadDriver,
     RepairKind::Reboot,
 ];
-
-const fn is_tested(repair: RepairKind) -> bool {
-    use RepairKind::{Reboot, ReloadDriver, ResetGpu, ReturnToService, TestGpus};
-    matches!(repair, TestGpus | ReturnToService | ResetGpu | ReloadDriver | Reboot)
-}
 
 pub fn form(hosts: Hosts, _is_open: RwSignal<bool>) -> AnyView {
     let [kind, service, reason, seconds, wave_size] =

@@ -7,7 +7,7 @@ use gpuward_protocol::RepairKind::{
 use gpuward_protocol::agent::ComputeMode;
 use gpuward_protocol::api::{HostDetail, IncidentDetail};
 
-use super::Subject;
+use super::{Subject, is_tested};
 use crate::data::{Client, Failure, Query, url};
 use crate::prelude::*;
 use crate::text::{Words, format, gpu_name};
@@ -90,7 +90,7 @@ impl Arguments {
                 options([("", "Ask first")].into_iter().chain(harsher)),
             );
         }
-        if is_test || (is_rung && repair != ReloadUvm) {
+        if is_tested(repair) {
             self.input("test_seconds", "Test under load for (s)", "number", "60");
         }
         if (is_rung || repair == TestGpus) && matches!(subject, Subject::Host(_)) {

@@ -19,8 +19,7 @@ use self::following::Offer;
 pub use self::progress::progress;
 use super::button::Button;
 use super::flow::{each, show_if};
-use super::states::loaded;
-use crate::data::{List, Query, url};
+use crate::data::{List, url};
 use crate::prelude::*;
 
 /// What a repair is for.
@@ -40,25 +39,15 @@ impl Subject {
     }
 }
 
-/// Cards: the choice of a repair while none is running, and the latest ones with their steps.
-pub fn panel(subject: Subject) -> AnyView {
-    let path = subject.path();
-    match subject {
-        Subject::Incident(_) => {
-            loaded(Query::get(&[Change::Incidents, Change::Repairs], move || path.clone()), of_incident)
-        }
-        Subject::Host(name) => of_host(name),
-    }
-}
-
-/// The [`panel`] of an incident that has been fetched already.
+/// Cards: the choice of a repair while none is running, and each repair with its steps.
 pub fn of_incident(detail: Memo<IncidentDetail>) -> AnyView {
     let is_open = move || detail.read().incident.state == IncidentState::Open;
     let repairs = each(move || detail.read().repairs.clone(), key, progress);
     (show_if(is_open, move || choice::for_incident(detail)), repairs).into_any()
 }
 
-fn of_host(name: String) -> AnyView {
+/// The same for a host, with only its latest repair.
+pub fn of_host(name: String) -> AnyView {
     let path = url::with_query("/repairs", &[("host", Some(name.clone()))]);
     let latest = List::<Repair>::get(&[Change::Repairs], 1, move || path.clone());
     let is_free = move || latest.items().iter().all(|repair| repair.state != RepairState::Running);
@@ -78,39 +67,36 @@ pub fn button(subject: Subject, repair: RepairKind, about: String) -> AnyView {
     show(Offer { repair, about, preview }, button)
 }
 
-/// A [`button`] that stops this very process.
+/// A [`button`] that stops this very process. It keeps no state, so it can stand in a plain view.
 pub fn stop_button(host: &str, process: &Process) -> AnyView {
-    let (subject, process) = (Subject::Host(host.to_owned()), process.clone());
-    let preview = move |started| {
-        let start_ticks = process.start_ticks.map(|ticks| ticks.to_string());
-        let parameters = vec![("pid", Some(process.pid.to_string())), ("start_ticks", start_ticks)];
-        let parameters = Box::new(move || parameters.clone());
-        preview::with_arguments(
-            (().into_any(), parameters),
-            subject.clone(),
-            RepairKind::StopProcess,
-            Some(started),
-        )
-    };
+    // Without its start, a later process with its pid could be hit.
+    let Some(start) = process.start_ticks else { return ().into_any() };
+    let parameters = vec![("pid", Some(process.pid.to_string())), ("start_ticks", Some(start.to_string()))];
     let button = Button::new("Stop…").needs(Role::Operator).testid("stop-process");
-    Offer { repair: RepairKind::StopProcess, about: host.to_owned(), preview: Arc::new(preview) }
-        .outlasting(button)
+    fixed_offer(host, RepairKind::StopProcess, parameters).outlasting(button)
 }
 
 /// A [`button`] that runs the deep test on this very GPU.
 pub fn test_button(host: &str, pci: PciAddress) -> AnyView {
-    let subject = Subject::Host(host.to_owned());
-    let preview = move |started| {
-        let parameters = Box::new(move || vec![("pci", Some(pci.to_string()))]);
-        preview::with_arguments(
-            (().into_any(), parameters),
-            subject.clone(),
-            RepairKind::TestGpus,
-            Some(started),
-        )
-    };
     let button = Button::new("Test this GPU…").testid("test-gpu");
-    Offer { repair: RepairKind::TestGpus, about: host.to_owned(), preview: Arc::new(preview) }.behind(button)
+    fixed_offer(host, RepairKind::TestGpus, vec![("pci", Some(pci.to_string()))]).behind(button)
+}
+
+/// A repair whose arguments are given, so that its preview has no fields.
+fn fixed_offer(host: &str, repair: RepairKind, given: Vec<(&'static str, Option<String>)>) -> Offer {
+    let subject = Subject::Host(host.to_owned());
+    let preview = move |started: RwSignal<String>| {
+        let given = given.clone();
+        let parameters: arguments::Parameters = Box::new(move || given.clone());
+        preview::with_arguments((().into_any(), parameters), subject.clone(), repair, Some(started))
+    };
+    Offer { repair, about: host.to_owned(), preview: Arc::new(preview) }
+}
+
+/// Whether the deep probe verifies it, and so whether it takes the length of a test.
+pub const fn is_tested(repair: RepairKind) -> bool {
+    use RepairKind::{Reboot, ReloadDriver, ResetGpu, ReturnToService, TestGpus};
+    matches!(repair, TestGpus | ReturnToService | ResetGpu | ReloadDriver | Reboot)
 }
 
 /// A repair's label, for the middle of a sentence.

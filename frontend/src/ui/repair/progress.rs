@@ -1,11 +1,10 @@
 //! A repair's steps, as they happen and afterwards.
 
 use chrono::TimeDelta;
-use gpuward_protocol::RepairKind::{Reboot, ReloadDriver, ResetGpu, ReturnToService, TestGpus};
 use gpuward_protocol::Timestamp;
 use gpuward_protocol::api::{Origin, Repair, RepairState, Role, Step, StepKind, StepState};
 
-use super::in_words;
+use super::{in_words, is_tested};
 use crate::data::{Clock, Operation};
 use crate::prelude::*;
 use crate::text::{Words, format};
@@ -72,8 +71,8 @@ fn steps(repair: &Repair) -> AnyView {
 
 /// How long the deep probe runs for, while this step is waiting for it.
 fn test_length(repair: &Repair, step: &Step) -> Option<TimeDelta> {
-    let is_deep = matches!(repair.repair, ReturnToService | TestGpus | ResetGpu | ReloadDriver | Reboot);
-    let is_testing = is_deep && (step.kind, step.state) == (StepKind::Verify, StepState::Running);
+    let is_testing =
+        is_tested(repair.repair) && (step.kind, step.state) == (StepKind::Verify, StepState::Running);
     repair.arguments.test_seconds.filter(|_| is_testing).map(|seconds| TimeDelta::seconds(seconds.into()))
 }
 
