@@ -8,6 +8,7 @@ use super::dialog::dialog;
 use super::form::{Field, options, segments};
 use super::states::problem;
 use crate::chart::Window;
+use crate::data::url::with_query;
 use crate::data::{Address, Clock, Parameter};
 use crate::prelude::*;
 use crate::text::format::rfc3339;
@@ -36,6 +37,13 @@ impl Span {
             Self::Last { minutes } => Window { from: now - TimeDelta::minutes(minutes), to: now },
             Self::Fixed(window) => window,
         }
+    }
+
+    /// `path` with `from` and `to`. A span up to the present has no end, so that new entries join it.
+    pub fn narrow(self, path: &str, clock: Clock) -> String {
+        let window = self.at(clock.now_untracked());
+        let to = matches!(self, Self::Fixed(_)).then(|| rfc3339(window.to));
+        with_query(path, &[("from", Some(rfc3339(window.from))), ("to", to)])
     }
 }
 

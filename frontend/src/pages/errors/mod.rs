@@ -11,7 +11,6 @@ use crate::data::url::with_query;
 use crate::data::{Client, Clock, List, Parameter, Query};
 use crate::prelude::*;
 use crate::text::Words;
-use crate::text::format::rfc3339;
 use crate::ui::events::{Within, event_list};
 use crate::ui::filters::{FilterBar, button_filter, select_filter, text_filter};
 use crate::ui::flow::draw;
@@ -39,11 +38,11 @@ pub fn page() -> AnyView {
     let history = Query::<ErrorHistory>::load(
         &[],
         move || (filtered("/errors"), range.span.get()),
-        move |client: Client, (path, span)| client.get(within(&path, span, clock)),
+        move |client: Client, (path, span): (String, Span)| client.get(span.narrow(&path, clock)),
     );
     let events = List::get(&[Change::Events], ROWS, move || {
         let path = if show.get().as_deref() == Some("all") { "/events" } else { "/events?errors=true" };
-        within(&filtered(path), range.span.get(), clock)
+        range.span.get().narrow(&filtered(path), clock)
     });
 
     let kinds = EventKind::ALL.iter().map(|kind| (kind.as_str(), kind.words()));
@@ -72,11 +71,4 @@ pub fn page() -> AnyView {
             {event_list(events, Within::Fleet, "No such events were recorded in this time.")}
         </Card>
     }
-}
-
-/// A range that runs up to the present has no end, so that new events join it.
-fn within(path: &str, span: Span, clock: Clock) -> String {
-    let window = span.at(clock.now_untracked());
-    let to = matches!(span, Span::Fixed(_)).then(|| rfc3339(window.to));
-    with_query(path, &[("from", Some(rfc3339(window.from))), ("to", to)])
 }

@@ -5,11 +5,10 @@ use gpuward_protocol::api::{AuditEntry, Change};
 use crate::data::{Clock, List, Parameter, url};
 use crate::pages::ROWS;
 use crate::prelude::*;
-use crate::text::format::rfc3339;
 use crate::ui::filters::{FilterBar, text_filter};
 use crate::ui::flow::rows;
 use crate::ui::layout::text;
-use crate::ui::range::{Span, TimeRange};
+use crate::ui::range::TimeRange;
 use crate::ui::states::listed;
 use crate::ui::table::Columns;
 use crate::ui::{links, time};
@@ -22,19 +21,8 @@ pub fn tab() -> AnyView {
     let [actor, action, host] = ["actor", "action", "host"].map(Parameter::new);
     let (range, clock) = (TimeRange::new(MONTH_IN_MINUTES), Clock::current());
     let path = move || {
-        let span = range.span.get();
-        let window = span.at(clock.now_untracked());
-        // A range up to the present has no end, so that new entries arrive.
-        let to = matches!(span, Span::Fixed(_)).then(|| rfc3339(window.to));
-        let from = Some(rfc3339(window.from));
-        let filters = [
-            ("actor", actor.get()),
-            ("action", action.get()),
-            ("host", host.get()),
-            ("from", from),
-            ("to", to),
-        ];
-        url::with_query("/audit", &filters)
+        let filters = [("actor", actor.get()), ("action", action.get()), ("host", host.get())];
+        range.span.get().narrow(&url::with_query("/audit", &filters), clock)
     };
     let entries = List::<AuditEntry>::get(TOPICS, ROWS, path);
     let row = move |entry: &AuditEntry| row(entry, actor, action);

@@ -9,11 +9,11 @@ use crate::data::{Clock, List, url};
 use crate::pages::{FEW_ROWS, ROWS};
 use crate::prelude::*;
 use crate::text::Words;
-use crate::text::format::{count, rfc3339, sentence};
+use crate::text::format::{count, sentence};
 use crate::ui::flow::{draw, rows};
 use crate::ui::incidents::incident_list;
 use crate::ui::layout::{Card, dim, text};
-use crate::ui::range::{Span, TimeRange};
+use crate::ui::range::TimeRange;
 use crate::ui::states::{listed, loaded};
 use crate::ui::table::Columns;
 use crate::ui::tags::{Tone, tag};
@@ -63,12 +63,8 @@ pub fn tab() -> AnyView {
 
 fn happened() -> AnyView {
     let (range, clock) = (TimeRange::new(24 * 60), Clock::current());
-    let entries = List::<AuditEntry>::get(CHANGES, FEW_ROWS, move || {
-        let span = range.span.get();
-        let window = span.at(clock.now_untracked());
-        let to = matches!(span, Span::Fixed(_)).then(|| rfc3339(window.to));
-        url::with_query("/audit", &[("from", Some(rfc3339(window.from))), ("to", to)])
-    });
+    let entries =
+        List::<AuditEntry>::get(CHANGES, FEW_ROWS, move || range.span.get().narrow("/audit", clock));
     let table = move || HAPPENED.table(rows(entries, |it| it.id.to_string(), entry));
     view! {
         <Card title="What happened" aside=range.picker()>
