@@ -62,11 +62,10 @@ impl History {
         gpu: &str,
         metrics: &[Metric],
         window: Window,
-        markers: Vec<Marker>,
     ) -> Result<Self, Failure> {
         let path = format!("{}/series", url::gpu(gpu));
         let series = metrics.iter().map(|&metric| client.get(Self::question(&path, metric, window)));
-        Ok(Self::of(window, try_join_all(series).await?, markers))
+        Ok(Self::of(window, try_join_all(series).await?, Vec::new()))
     }
 
     /// Several GPUs as lines in each chart, each given by its id and its name. It costs a request for each line.
@@ -76,7 +75,7 @@ impl History {
         metrics: &[Metric],
         window: Window,
     ) -> Result<Self, Failure> {
-        let each = gpus.iter().map(|(id, _)| Self::fetch(client, id, metrics, window, Vec::new()));
+        let each = gpus.iter().map(|(id, _)| Self::fetch(client, id, metrics, window));
         let mut charts: Vec<_> =
             metrics.iter().map(|&metric| Chart { metric, lines: Vec::new(), peers: None }).collect();
         for (own, (_, name)) in try_join_all(each).await?.into_iter().zip(gpus) {

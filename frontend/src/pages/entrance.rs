@@ -138,16 +138,15 @@ fn by_password(client: Client) -> AnyView {
 fn setup(client: Client, token: String) -> AnyView {
     let (name, password, repeated) =
         (RwSignal::default(), RwSignal::default(), RwSignal::<String>::default());
-    let mismatched = RwSignal::new(false);
     let operation = Operation::new();
     let submit = move || {
         let password = password.get_untracked();
-        mismatched.set(password != repeated.get_untracked());
-        if !mismatched.get_untracked() {
-            let body = FirstAdministrator { token: token.clone(), name: name.get_untracked(), password };
-            let enter = move |session| client.access.set(Access::SignedIn(session));
-            operation.run_then(|client| client.post("/setup".to_owned(), body), enter);
+        if password != repeated.get_untracked() {
+            return operation.refuse("The two passwords differ.".to_owned());
         }
+        let body = FirstAdministrator { token: token.clone(), name: name.get_untracked(), password };
+        let enter = move |session| client.access.set(Access::SignedIn(session));
+        operation.run_then(|client| client.post("/setup".to_owned(), body), enter);
     };
     view! {
         <Form operation submit="Create and sign in" testid="setup-submit" on_submit=submit>
@@ -168,6 +167,5 @@ fn setup(client: Client, token: String) -> AnyView {
                 testid="setup-repeat"
             />
         </Form>
-        {move || mismatched.get().then(|| problem("The two passwords differ.".to_owned()))}
     }
 }

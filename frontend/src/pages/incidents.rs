@@ -12,7 +12,7 @@ use crate::text::{Words, format};
 use crate::ui::button::Button;
 use crate::ui::filters::{FilterBar, button_filter, select_filter, text_filter};
 use crate::ui::flow::{rows, switch};
-use crate::ui::form::{Options, options};
+use crate::ui::form::{options, options_or};
 use crate::ui::layout::PageHeading;
 use crate::ui::selection::Selection;
 use crate::ui::states::{listed, outcome};
@@ -57,9 +57,9 @@ pub fn page() -> AnyView {
     let states =
         options([("", "Open"), ("repairing", "Repairing"), ("resolved", "Resolved"), ("all", "All")]);
     let severities =
-        any("Any severity", Severity::ALL.iter().rev().map(|it| (it.as_str(), it.words())).collect());
-    let classes = any("Any cause", Class::ALL.iter().map(|it| (it.as_str(), it.words())).collect());
-    let kinds = any("Any kind", FindingKind::ALL.iter().map(|it| (it.as_str(), it.as_str())).collect());
+        options_or("Any severity", Severity::ALL.iter().rev().map(|it| (it.as_str(), it.words())));
+    let classes = options_or("Any cause", Class::ALL.iter().map(|it| (it.as_str(), it.words())));
+    let kinds = options_or("Any kind", FindingKind::ALL.iter().map(|it| (it.as_str(), it.as_str())));
     let within = move || {
         let of_parent = |id| view! { <p>"The incidents that are part of "{links::incident(id)}"."</p> };
         let of_silence = |id| view! { <p>"The incidents that "{links::link("/silences", format!("silence {id}"))}" mutes."</p> };
@@ -82,10 +82,6 @@ pub fn page() -> AnyView {
             {listed(incidents, "There are no such incidents.", move || table(incidents, sort))}
         </section>
     }
-}
-
-fn any(label: &'static str, choices: Vec<(&'static str, &'static str)>) -> Options {
-    options([("", label)].into_iter().chain(choices))
 }
 
 fn assignee_filter(assignee: Parameter) -> AnyView {

@@ -93,6 +93,20 @@ impl Destructive {
         self.sending(path, Client::delete)
     }
 
+    /// It stops at the first refusal, so the rows that are left stay selected.
+    pub fn deleting_each(self, paths: Vec<String>) -> AnyView {
+        let operation = self.operation;
+        self.calling(Arc::new(move || {
+            let paths = paths.clone();
+            operation.run(|client| async move {
+                for path in paths {
+                    client.delete(path).await?;
+                }
+                Ok(())
+            });
+        }))
+    }
+
     pub fn posting(self, path: String) -> AnyView {
         self.sending(path, Client::command)
     }

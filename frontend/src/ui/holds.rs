@@ -1,7 +1,5 @@
 //! What is out of service, who took it out and why.
 
-use std::sync::Arc;
-
 use gpuward_protocol::RepairKind;
 use gpuward_protocol::api::{Hold, Role};
 
@@ -35,18 +33,10 @@ fn key(hold: &Hold) -> String {
     hold.id.to_string()
 }
 
-/// It stops at the first refusal, and the holds that are left stay selected.
 fn release_all(ids: Vec<String>, operation: Operation) -> AnyView {
     let question = format!("Release {}? No probe is run first.", count(ids.len(), "hold"));
-    Destructive { label: "Release", role: Role::Operator, question, operation }.calling(Arc::new(move || {
-        let ids = ids.clone();
-        operation.run(|client| async move {
-            for id in ids {
-                client.delete(format!("/holds/{id}")).await?;
-            }
-            Ok(())
-        });
-    }))
+    let paths = ids.iter().map(|id| format!("/holds/{id}")).collect();
+    Destructive { label: "Release", role: Role::Operator, question, operation }.deleting_each(paths)
 }
 
 fn row(hold: &Hold, selection: Selection, operation: Operation) -> AnyView {

@@ -14,7 +14,7 @@ use crate::text::Words;
 use crate::ui::events::{Within, event_list};
 use crate::ui::filters::{FilterBar, button_filter, select_filter, text_filter};
 use crate::ui::flow::draw;
-use crate::ui::form::options;
+use crate::ui::form::{options, options_or};
 use crate::ui::layout::{Card, PageHeading};
 use crate::ui::range::{Span, TimeRange};
 use crate::ui::states::{loaded, notice};
@@ -59,8 +59,8 @@ pub fn page() -> AnyView {
                 {text_filter("Model", model)}
                 {text_filter("Driver", driver)}
                 {text_filter("Host", host)}
-                {select_filter("Kind", kind, options([("", "Any kind")].into_iter().chain(kinds)))}
-                {select_filter("Cause", class, options([("", "Any cause")].into_iter().chain(classes)))}
+                {select_filter("Kind", kind, options_or("Any kind", kinds))}
+                {select_filter("Cause", class, options_or("Any cause", classes))}
             </FilterBar>
         </div>
         {move || is_bad_code().then(|| notice(Tone::Warn, advice))}

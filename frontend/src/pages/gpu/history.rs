@@ -97,8 +97,7 @@ async fn fetch(
     let parameters =
         [("gpu", Some(gpu.clone())), ("from", Some(rfc3339(window.from))), ("to", Some(rfc3339(window.to)))];
     let errors = client.get::<Page<EventRecord>>(with_query("/events?errors=true", &parameters));
-    let (mut history, errors) =
-        try_join(History::fetch(client, &gpu, &metrics, window, Vec::new()), errors).await?;
+    let (mut history, errors) = try_join(History::fetch(client, &gpu, &metrics, window), errors).await?;
     let fault = |event: &EventRecord| Marker { at: event.at, label: fault_name(event.kind, event.code) };
     history.markers = errors.items.iter().rev().map(fault).collect();
     if let Some(stay) = stay {

@@ -172,7 +172,7 @@ fn incidents(detail: &JobDetail) -> AnyView {
     match detail.incidents.as_slice() {
         [] => empty("No incident on its GPUs is on record."),
         all => {
-            view! { <div data-testid="job-incidents">{INCIDENTS.table(all.iter().map(row).collect_view().into_any())}</div> }
+            view! { <div data-testid="job-incidents">{INCIDENTS.table(all.iter().map(row).collect_view())}</div> }
         }
     }
 }

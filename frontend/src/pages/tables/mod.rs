@@ -4,8 +4,6 @@ pub mod filters;
 pub mod gpus;
 pub mod hosts;
 
-use std::sync::Arc;
-
 use gpuward_protocol::Unit;
 use gpuward_protocol::api::Role;
 
@@ -27,17 +25,8 @@ fn reading(value: Option<impl Into<i64>>, unit: Unit) -> AnyView {
     }
 }
 
-/// It stops at the first refusal, and the rows that are left stay selected.
 fn retire(label: &'static str, question: String, paths: Vec<String>, operation: Operation) -> AnyView {
-    Destructive { label, role: Role::Administrator, question, operation }.calling(Arc::new(move || {
-        let paths = paths.clone();
-        operation.run(|client| async move {
-            for path in paths {
-                client.delete(path).await?;
-            }
-            Ok(())
-        });
-    }))
+    Destructive { label, role: Role::Administrator, question, operation }.deleting_each(paths)
 }
 
 fn retire_hosts(names: &[String], operation: Operation) -> AnyView {

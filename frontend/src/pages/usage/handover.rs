@@ -99,7 +99,7 @@ fn held_outside(held: &HostHeldOutside) -> AnyView {
             text(&hold.reason),
         ])
     };
-    held.node.outside_holds.iter().map(row).collect_view().into_any()
+    held.node.outside_holds.iter().map(row).collect_view()
 }
 
 fn repair(repair: &Repair) -> AnyView {

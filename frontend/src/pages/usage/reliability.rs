@@ -58,7 +58,7 @@ fn by_kind(record: &Reliability) -> AnyView {
     if record.by_kind.is_empty() {
         return empty("No fault began or ended in this range.");
     }
-    view! { <div data-testid="faults">{COLUMNS.table(record.by_kind.iter().map(row).collect_view().into_any())}</div> }
+    view! { <div data-testid="faults">{COLUMNS.table(record.by_kind.iter().map(row).collect_view())}</div> }
 }
 
 fn row(it: &FaultRecord) -> AnyView {

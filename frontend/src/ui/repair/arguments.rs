@@ -12,7 +12,7 @@ use crate::data::{Client, Failure, Query, url};
 use crate::prelude::*;
 use crate::text::{Words, format, gpu_name};
 use crate::ui::flow::switch;
-use crate::ui::form::{Options, SelectField, options};
+use crate::ui::form::{Options, SelectField, options, options_or};
 use crate::ui::states::loaded;
 
 /// Stands for both `pid` and `start_ticks`, which only make sense together.
@@ -84,11 +84,7 @@ impl Arguments {
         if is_rung {
             let harsher = [ResetGpu, Reboot].into_iter().filter(|&rung| rung > repair || rung == Reboot);
             let harsher = harsher.map(|rung| (rung.as_str(), rung.label()));
-            self.select(
-                "up_to",
-                "If it fails, go on unasked as far as",
-                options([("", "Ask first")].into_iter().chain(harsher)),
-            );
+            self.select("up_to", "If it fails, go on unasked as far as", options_or("Ask first", harsher));
         }
         if is_tested(repair) {
             self.input("test_seconds", "Test under load for (s)", "number", "60");

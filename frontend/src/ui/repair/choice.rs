@@ -7,7 +7,7 @@ use super::preview::preview;
 use super::{Subject, in_words};
 use crate::prelude::*;
 use crate::ui::flow::{draw, show_if, switch};
-use crate::ui::form::{SelectField, options};
+use crate::ui::form::{SelectField, options_or};
 use crate::ui::states::notice;
 use crate::ui::tags::Tone;
 
@@ -54,7 +54,7 @@ pub fn for_host(name: String) -> AnyView {
 
 fn menu(default: &'static str, picked: RwSignal<String>) -> AnyView {
     let repairs = RepairKind::ALL.iter().map(|repair| (repair.as_str(), repair.label()));
-    let repairs = options([("", default)].into_iter().chain(repairs));
+    let repairs = options_or(default, repairs);
     view! {
         <div class="arguments" data-testid="repair-kinds">
             <SelectField label="Gentlest first. Choosing one only shows what it would do" options=repairs value=picked />
