@@ -40,13 +40,17 @@ impl Draft {
     fn edit_policies(self, edit: &dyn Fn(&mut Vec<Policy>)) {
         let (mut policies, stored) = (untrack(|| self.policies()), self.stored.read_untracked());
         edit(&mut policies);
-        self.bases.write().policies.get_or_insert_with(|| stored.policies.clone());
+        if self.edits.read_untracked().policies.is_none() {
+            self.bases.write().policies = Some(stored.policies.clone());
+        }
         self.edits.write().policies = (policies != stored.policies).then_some(policies);
     }
 
     fn set_limits(self, limits: Limits) {
         let stored = self.stored.read_untracked().limits;
-        self.bases.write().limits.get_or_insert(stored);
+        if self.edits.read_untracked().limits.is_none() {
+            self.bases.write().limits = Some(stored);
+        }
         self.edits.write().limits = (limits != stored).then_some(limits);
     }
 
