@@ -53,7 +53,7 @@ fn request(repair: &Repair) -> AnyView {
 
 /// Those that were given.
 pub fn arguments(given: &NewRepair) -> Vec<(&'static str, AnyView)> {
-    let mode = |is_shared| if is_shared { "One for all users" } else { "One for each user" };
+    let mode = |is_shared| if is_shared { "One for all users" } else { "One user at a time" };
     let all = [
         ("Reason", given.reason.as_ref().map(text)),
         ("Test", given.test_seconds.map(|seconds| text(format!("{seconds} s")))),
