@@ -28,8 +28,8 @@ Usage: ./x COMMAND
                  dashboard [SECONDS]         The dashboard in Chromium, with 100,000 GPUs
                  trace FILE [HOSTS [SPEED]]  A fault trace, replayed with automation on
   interop [ARGS]
-               Test against the real Slurm, Kubernetes, Helm, Compose, Prometheus and Alertmanager, an
-               OpenID provider, schemathesis and two versions of PostgreSQL, all on loopback
+               Test against the real Slurm, Kubernetes, Helm, Compose, Prometheus, Alertmanager,
+               VictoriaMetrics, an OpenID provider, schemathesis and two versions of PostgreSQL, on loopback
 
 Missing tools go in $GPUWARD_TOOLS: by default /var/cache/gpuward for root, and otherwise
 ~/.cache/gpuward. As root, the last resort is the system's package manager.

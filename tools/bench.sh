@@ -28,7 +28,7 @@ nvitop_packages() { python3 -m pip install --quiet --target "$1" nvitop-exporter
 all_smi_works() { [[ $(all-smi --version) == *" $ALL_SMI" ]]; } 2>/dev/null
 
 provide_agent_peers() {
-  { runs nvidia-smi && have cc && python3 -c 'import torch' 2>/dev/null; } ||
+  { nvidia-smi -L &>/dev/null && have cc && python3 -c 'import torch' 2>/dev/null; } ||
     fail "An NVIDIA GPU with its driver, cc, and a python3 that has PyTorch are needed."
   provide_rust
   cached all-smi || all_smi_works || fetch all-smi all_smi_crate || true
