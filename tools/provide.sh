@@ -23,7 +23,8 @@ cc_works() {
   local cpu
   cpu=$(uname -m)
   local conda=$cpu-conda-linux-gnu
-  have "$conda-cc" && export CC=$conda-cc AR=$conda-ar "CARGO_TARGET_${cpu^^}_UNKNOWN_LINUX_GNU_LINKER=$conda-cc"
+  have "$conda-cc" && export CC=$conda-cc AR=$conda-ar STRIP=$conda-strip \
+    "CARGO_TARGET_${cpu^^}_UNKNOWN_LINUX_GNU_LINKER=$conda-cc"
 }
 
 from_rustup() {

@@ -12,7 +12,7 @@ use crate::support::{Program, command};
 /// Fills a folder for `--agents-dir`. The agent is stripped, since every installation reads all of it.
 pub fn agents_dir(folder: &Path) -> PathBuf {
     let agent = folder.join(format!("gpuward-agent-{}", std::env::consts::ARCH));
-    let mut strip = Command::new("strip");
+    let mut strip = Command::new(std::env::var_os("STRIP").unwrap_or_else(|| "strip".into()));
     assert!(
         strip.arg(command("gpuward-agent").get_program()).arg("-o").arg(&agent).status().unwrap().success()
     );

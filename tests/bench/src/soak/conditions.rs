@@ -24,7 +24,9 @@ pub struct Conditions {
 pub fn compile(folder: &Path) -> Result<()> {
     let (source, library) = (folder.join("conditions.c"), folder.join(LIBRARY));
     fs::write(&source, include_str!("conditions.c"))?;
-    let mut compiler = Command::new("cc");
+    // On a machine with no `cc`, ./x names another. The name may be several words.
+    let mut compiler = Command::new("sh");
+    compiler.args(["-c", r#"exec ${CC:-cc} "$@""#, "sh"]);
     compiler.args(["-shared", "-fPIC", "-O1", "-o"]).args([&library, &source]).arg("-ldl");
     let output = compiler.output().context("cannot run cc")?;
     ensure!(output.status.success(), "cc failed: {}", String::from_utf8_lossy(&output.stderr));
