@@ -1,10 +1,7 @@
 //! The limits, checked by the benchmark's own query, which shares no code with the server.
 
-use clap::Parser;
 use futures_util::future::join_all;
-use gpuward::{ServeOptions, Server};
 use gpuward_protocol::api::RepairState;
-use sqlx::ConnectOptions;
 
 use super::*;
 use crate::support::{JOIN_TOKEN, Program, command};
@@ -18,14 +15,6 @@ async fn reached(site: &Site) -> Vec<String> {
 
 async fn usage(site: &Site) -> Vec<(String, i64, i64, bool)> {
     sqlx::query_as(include_str!("../../bench/limits.sql")).fetch_all(site.server.pool()).await.unwrap()
-}
-
-async fn another_server(site: &Site) -> Server {
-    let url = site.server.pool().connect_options().to_url_lossy();
-    let mut options =
-        ServeOptions::parse_from(["serve", "--listen", "127.0.0.1:0", "--database-url", url.as_str()]);
-    options.kubernetes = Default::default();
-    Server::start(&options, site.clock.clone()).await.unwrap()
 }
 
 async fn running(site: &Site) -> Vec<Repair> {
@@ -46,7 +35,7 @@ async fn settles_at(site: &Site, started: i64, held_back: i64) {
 #[tokio::test]
 async fn two_servers_keep_to_one_set_of_limits() {
     let site = Site::start().await;
-    let other = another_server(&site).await;
+    let other = site.second_server().await;
     let mut hosts = fleet(&site, 12, 3).await;
     automate(&site, json!({"rack_at_once": 1, "fleet_at_once": exactly(3), "fleet_per_hour": exactly(5)}))
         .await;

@@ -7,11 +7,10 @@ mod reboots;
 use std::fs;
 use std::path::PathBuf;
 
-use clap::Parser;
-use gpuward::{Clock, ServeOptions, Server};
+use gpuward::{Clock, Server};
 use tempfile::TempDir;
 
-use crate::support::{Patient, ScriptedHost, Site, eventually};
+use crate::support::{Patient, ScriptedHost, Site, eventually, serve_options};
 
 const IDLE: &str = "idle|Unknown|Unknown|none";
 pub const ALICES_DRAIN: &str = "idle+drain|alice|1700000000|new fan on Tuesday";
@@ -100,7 +99,7 @@ async fn options_that_cannot_work_stop_the_server_with_their_fix() {
     let data_dir = slurm.path("data");
     let refusal = async |flags: &[&str]| {
         let serve = ["serve", "--listen", "127.0.0.1:0", "--data-dir", data_dir.to_str().unwrap()];
-        let options = ServeOptions::try_parse_from([&serve, flags].concat());
+        let options = serve_options([&serve, flags].concat());
         match options {
             Ok(options) => Server::start(&options, Clock::default()).await.err().unwrap().to_string(),
             Err(error) => error.to_string(),

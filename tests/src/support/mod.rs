@@ -16,7 +16,7 @@ pub use patient::Patient;
 pub use programs::{Installation, Program, command};
 pub use receiver::Receiver;
 pub use scripted_host::{ScriptedHost, slot, xid_line};
-pub use site::Site;
+pub use site::{Site, serve_options};
 
 pub const ADMIN_TOKEN: &str = "the-administrators-token-for-these-tests";
 pub const JOIN_TOKEN: &str = "the-join-token-for-these-tests-only";

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 
 use chrono::TimeDelta;
-use clap::Parser;
+use clap::{Arg, CommandFactory, FromArgMatches};
 use gpuward::{Clock, ServeOptions, Server};
 use sqlx::{AssertSqlSafe, ConnectOptions};
 use tempfile::TempDir;
@@ -95,20 +95,17 @@ impl Site {
 fn options(folder: &TempDir, listen: &str, more: &[String]) -> ServeOptions {
     let flags = ["serve", "--listen", listen, "--data-dir", folder.path().to_str().unwrap()];
     let tokens = ["--admin-token", ADMIN_TOKEN, "--join-token", JOIN_TOKEN];
-    let mut options =
-        ServeOptions::parse_from(flags.into_iter().chain(tokens).chain(more.iter().map(String::as_str)));
-    // A developer's own GPUWARD_DATABASE_URL must never be written to, nor their clusters changed.
-    options.database.database_url = None;
-    if !more.iter().any(|flag| flag == "--kubeconfig") {
-        options.kubernetes = Default::default();
-    }
-    if !more.iter().any(|flag| flag == "--slurm-bin") {
-        options.slurm = Default::default();
-    }
-    if !more.iter().any(|flag| flag == "--remote-write-url") {
-        options.remote = Default::default();
-    }
-    options
+    serve_options(flags.into_iter().chain(tokens).chain(more.iter().map(String::as_str))).unwrap()
+}
+
+/// Reads a command line, and none of the developer's own settings, which could name a real database or cluster.
+pub fn serve_options<'a>(words: impl IntoIterator<Item = &'a str>) -> Result<ServeOptions, clap::Error> {
+    let without_variable = |arg: Arg| {
+        let is_harmless = arg.get_env().is_some_and(|name| name == "GPUWARD_POSTGRES_BIN");
+        if is_harmless { arg } else { arg.env(None::<&'static str>) }
+    };
+    let matches = ServeOptions::command().mut_args(without_variable).try_get_matches_from(words)?;
+    ServeOptions::from_arg_matches(&matches)
 }
 
 impl Deref for Site {
