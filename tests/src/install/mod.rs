@@ -126,8 +126,9 @@ async fn the_command_installs_over_pinned_tls_and_the_agent_upgrades_and_uninsta
 async fn the_command_says_why_it_cannot_install_and_respects_a_package() {
     let folder = TempDir::new().unwrap();
     let served = agents_dir(folder.path());
-    fs::write(folder.path().join("gpuward-agent-aarch64"), "#!/bin/sh\necho GLIBC_2.99 not found; exit 1\n")
-        .unwrap();
+    let other_cpu = if std::env::consts::ARCH == "aarch64" { "x86_64" } else { "aarch64" };
+    let too_new = "#!/bin/sh\necho GLIBC_2.99 not found; exit 1\n";
+    fs::write(folder.path().join(format!("gpuward-agent-{other_cpu}")), too_new).unwrap();
     let site = Site::start_with(&["--agents-dir", folder.path().to_str().unwrap()]).await;
     let machine = Machine::new(folder.path().join("host"));
     let (_, line) = issue(&site, "rack").await;
@@ -135,7 +136,7 @@ async fn the_command_says_why_it_cannot_install_and_respects_a_package() {
     let uname = |cpu| format!(r#"[ "$1" = -m ] && echo {cpu} || echo Linux"#);
     machine.stand_in("uname", &uname("ppc64le"));
     machine.fails(&line, "no agent for the architecture ppc64le, only for aarch64").await;
-    machine.stand_in("uname", &uname("aarch64"));
+    machine.stand_in("uname", &uname(other_cpu));
     machine.fails(&line, "needs glibc 2.17 or later. It said: GLIBC_2.99 not found").await;
     let damage =
         r#"for agent in usr/local/bin/.gpuward.*/gpuward-agent; do [ ! -e $agent ] || echo >>$agent; done"#;
