@@ -1,7 +1,7 @@
 //! docker-compose.yml as the real Compose reads it, and the image's files. No container is run.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use gpuward_protocol::api::Host;
@@ -113,9 +113,11 @@ async fn the_demo_fills_a_database_of_its_own() {
 #[test]
 fn the_image_hands_a_hosts_program_to_nsenter() {
     let folder = TempDir::new().unwrap();
-    let [nsenter, link] = ["nsenter", "systemctl"].map(|name| folder.path().join(name));
-    fs::write(&nsenter, "#!/bin/sh\nprintf '%s|' \"${LD_LIBRARY_PATH-unset}\" \"$@\"\n").unwrap();
-    fs::set_permissions(&nsenter, fs::Permissions::from_mode(0o755)).unwrap();
+    // A shell writes it, since another test's child could inherit the open file and keep it from running.
+    let nsenter = "#!/bin/sh\nprintf '%s|' \"${LD_LIBRARY_PATH-unset}\" \"$@\"\n";
+    let install = r#"printf %s "$0" >nsenter && chmod +x nsenter"#;
+    printed(tool("sh", folder.path()).args(["-c", install, nsenter])).unwrap();
+    let link = folder.path().join("systemctl");
     symlink(format!("{REPOSITORY}/deploy/container/on-host"), &link).unwrap();
     let mut program = tool(link.to_str().unwrap(), folder.path());
     program.env("PATH", folder.path()).env("LD_LIBRARY_PATH", "/host").args(["--version", "two words"]);

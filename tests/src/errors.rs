@@ -60,7 +60,8 @@ async fn errors_are_counted_once_under_the_driver_of_their_time_and_agree_with_t
     assert_eq!(tallies(&history, ErrorFacet::Host), [(Some("node-1"), 5, 1), (Some("node-2"), 2, 1)]);
 
     let text = |at: Timestamp| at.to_rfc3339_opts(SecondsFormat::Secs, true);
-    let ago = |seconds| text(site.clock.now() - TimeDelta::seconds(seconds));
+    let now = site.clock.now();
+    let ago = |seconds| text(now - TimeDelta::seconds(seconds));
     for (query, errors) in [
         ("code=79".to_owned(), 2),
         ("host=node-2&class=hardware".to_owned(), 1),

@@ -350,6 +350,7 @@ async fn an_event_set_that_fails_is_not_asked_in_a_busy_loop() {
     while machine.host.callers("nvmlEventSetWait_v2").len() < 2 {
         sampler.round().await;
         rounds += 1;
+        assert!(rounds < 120, "the event set is never asked again");
     }
     assert!(machine.host.callers("nvmlEventSetWait_v2").len() <= rounds + 1);
 }
