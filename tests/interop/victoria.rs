@@ -12,7 +12,7 @@ use gpuward_protocol::api::{JobDetail, Peers, Series};
 use gpuward_protocol::{Metric, Timestamp};
 use tempfile::TempDir;
 
-use crate::support::{Program, ScriptedHost, Site, eventually, slot};
+use crate::support::{Program, ScriptedHost, Site, enable_tls, eventually, slot};
 
 const SITE: &str = r#"lab "7" \ é"#;
 const HOUR: i64 = 3600;
@@ -202,8 +202,7 @@ async fn behaves_like_a_local_server(url: &str) {
 
 #[tokio::test]
 async fn charts_from_victoria_metrics_are_those_of_a_local_server() {
-    #[expect(deprecated, reason = "the server uses it too")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    enable_tls();
     let victoria = Victoria::start(&[]).await.unwrap();
     behaves_like_a_local_server(&victoria.url).await;
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use chrono::Utc;
-use futures_util::future::{join_all, try_join};
+use futures_util::future::join_all;
 use gpuward_agent::uplink::Client;
 use gpuward_protocol::agent::REPORT_PATH;
 use gpuward_protocol::agent::limits::{LIST_ITEMS, REPORT_BYTES};
@@ -128,7 +128,7 @@ async fn send(address: &str, head: &str, body: &[u8]) -> Result<u16> {
     tokio::select! {
         biased;
         read = reader.read_exact(&mut line) => read?,
-        Err(error) = try_join(write, std::future::pending::<std::io::Result<()>>()) => return Err(error.into()),
+        Err(error) = write => return Err(error.into()),
     };
     Ok(str::from_utf8(&line[9..])?.parse()?)
 }

@@ -6,13 +6,12 @@ mod policies;
 mod windows;
 
 use gpuward_protocol::api::{Automation, Decision, Incident, IncidentDetail, Repair};
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::support::{Answer, Api, ScriptedHost, Site, eventually, xid_line};
 
 async fn put(api: &Api, setting: &str, value: Value) -> Answer {
-    Answer::to(api.request(Method::PUT, &format!("/api/v1/automation/{setting}")).json(&value)).await
+    api.put(&format!("/api/v1/automation/{setting}"), value).await
 }
 
 /// Repairs everything unasked, within limits that are out of the way except for `limits`.

@@ -19,7 +19,7 @@ async fn every_hold_has_an_owner_and_a_gap_is_not_uptime() {
     let (mut drained, mut silent) = (bound(&site, "gpu-1").await.host, site.host("node-2").await);
     site.advance(5 * 3600);
     pass(&site, 4, &mut [&mut host, &mut drained, &mut silent]).await;
-    counted(&site, "").await;
+    counted(&site).await;
     keep_reporting(vec![host, drained, silent]);
 
     let browser = first_page(&site, Role::Viewer).await;

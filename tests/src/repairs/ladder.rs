@@ -8,7 +8,7 @@ async fn attention(site: &Site) -> Receiver {
     Receiver::subscribe_with(site, json!({"topics": ["attention"]})).await
 }
 
-/// The one notice of this kind, from the outbox. A receiver would refuse it for the clock's being ahead.
+/// The one notice of this kind, from the outbox.
 async fn queued(site: &Site, kind: NoticeKind) -> HostNotice {
     let bodies =
         sqlx::query_scalar::<_, String>("SELECT body FROM deliveries WHERE kind = $1").bind(kind.as_str());

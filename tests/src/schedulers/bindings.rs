@@ -3,7 +3,6 @@
 use gpuward_protocol::agent::{ENROL_PATH, Enrolment};
 use gpuward_protocol::api::ProblemCode::{Conflict, Invalid, NotFound};
 use gpuward_protocol::api::{Binding, HostNotice, NoticeKind, RepairPreview, Scheduler};
-use reqwest::Method;
 use serde_json::json;
 
 use super::{IDLE, Slurm, bound, read_again};
@@ -15,8 +14,7 @@ async fn bindings(site: &Site) -> Vec<String> {
 }
 
 async fn bind(site: &Site, host: &str, node: &str) -> Answer {
-    let request = site.request(Method::PUT, &format!("/api/v1/hosts/{host}/binding"));
-    Answer::to(request.json(&json!({"scheduler": "slurm", "node": node}))).await
+    site.put(&format!("/api/v1/hosts/{host}/binding"), json!({"scheduler": "slurm", "node": node})).await
 }
 
 #[tokio::test]

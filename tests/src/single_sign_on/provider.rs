@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::support::Api;
+use crate::support::enable_tls;
 
 pub const CLIENT: &str = "gpuward";
 pub const SECRET: &str = "the-clients-secret";
@@ -61,8 +61,7 @@ pub fn unsigned(header: &Value, claims: &Value) -> String {
 
 impl Provider {
     pub async fn start() -> Self {
-        // It installs the cryptography that TLS needs.
-        Api::anonymous("");
+        enable_tls();
         let own = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         let ca_file = NamedTempFile::new().unwrap();
         std::fs::write(&ca_file, own.cert.pem()).unwrap();

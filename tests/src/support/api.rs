@@ -20,10 +20,15 @@ pub struct Answer {
     pub body: String,
 }
 
+/// rustls needs it once in a process, before any client or server is made.
+pub fn enable_tls() {
+    #[expect(deprecated, reason = "it is the provider that the programs use")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
 impl Api {
     pub fn anonymous(url: &str) -> Self {
-        #[expect(deprecated, reason = "it is the provider that the programs use")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        enable_tls();
         // The one test of TLS checks the certificate through the agent's pin.
         let client = Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build().unwrap();
         Self { url: url.to_owned(), client, headers: Vec::new() }

@@ -9,7 +9,7 @@ mod site;
 
 use std::time::{Duration, Instant};
 
-pub use api::{Answer, Api};
+pub use api::{Answer, Api, enable_tls};
 pub use browser::Browser;
 pub use deep::{deep_result, healthy_figures};
 pub use patient::Patient;

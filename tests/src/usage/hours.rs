@@ -1,3 +1,5 @@
+//! Where the GPU-hours went: by account, user and fault.
+
 use chrono::TimeDelta;
 use gpuward_protocol::agent::Process;
 use gpuward_protocol::api::ProblemCode::Invalid;
@@ -45,7 +47,7 @@ async fn use_is_split_among_users_and_a_gap_goes_to_nobody() {
     host.report().await.ok();
     pass(&site, 4, &mut [&mut host]).await;
 
-    let fleet = counted(&site, "").await;
+    let fleet = counted(&site).await;
     second_server.stop().await;
     let parts = [Account::Working, Account::Idle].map(|account| minutes_of(&fleet, account));
     assert_eq!(parts, [11, 3], "{fleet:?}");
@@ -91,7 +93,7 @@ async fn lost_time_goes_to_one_cause_and_a_fault_that_returns_is_a_relapse() {
     }
     pass(&site, 5, &mut [&mut host]).await;
 
-    let fleet = counted(&site, "").await;
+    let fleet = counted(&site).await;
     assert_eq!([Account::Held, Account::Maintenance].map(|account| minutes_of(&fleet, account)), [2, 4]);
     let fault = fleet.parts.iter().find(|part| part.account == Account::Fault).unwrap();
     assert_eq!(
@@ -117,9 +119,9 @@ async fn someone_elses_drain_is_lost_time() {
     let site = slurm.site(&[]).await;
     let mut host = bound(&site, "gpu-1").await.host;
     pass(&site, 4, &mut [&mut host]).await;
-    counted(&site, "").await;
+    counted(&site).await;
     pass(&site, 8, &mut [&mut host]).await;
-    let fleet = counted(&site, "").await;
+    let fleet = counted(&site).await;
     assert!(minutes_of(&fleet, Account::HeldOutside) >= 8, "{fleet:?}");
 }
 
@@ -155,7 +157,7 @@ async fn totals_outlive_the_detail_and_then_go_too() {
     pass(&site, 3, &mut [&mut host]).await;
 
     site = site.restart(TimeDelta::days(3)).await;
-    assert_eq!(minutes_of(&counted(&site, "").await, Account::Working), 3);
+    assert_eq!(minutes_of(&counted(&site).await, Account::Working), 3);
     assert_eq!((site.count("uses").await, site.count("ledger_jobs WHERE NOT daily").await), (0, 0));
     let [job] = site.list::<Job>("/api/v1/jobs?state=ended").await.try_into().unwrap();
     assert_eq!(
@@ -165,7 +167,7 @@ async fn totals_outlive_the_detail_and_then_go_too() {
     assert_eq!(minutes(site.list::<UserHours>("/api/v1/usage/users").await[0].working_hours), 3);
 
     site = site.restart(TimeDelta::days(4)).await;
-    counted(&site, "").await;
+    counted(&site).await;
     for rows in ["jobs", "ledger_jobs", "ledger_fleet WHERE account = 'working'"] {
         assert_eq!(site.count(rows).await, 0, "{rows}");
     }

@@ -1,3 +1,5 @@
+//! Jobs, their outliers and the faults that hit them.
+
 use chrono::{SecondsFormat, TimeDelta};
 use gpuward_protocol::agent::{Process, Workload};
 use gpuward_protocol::api::ProblemCode::NotFound;

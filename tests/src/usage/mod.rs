@@ -4,7 +4,7 @@ mod hours;
 mod jobs;
 
 use chrono::TimeDelta;
-use gpuward_protocol::agent::{ActionOutcome, Command, Frame, ProbeOutcome, Process, SlotSample, Workload};
+use gpuward_protocol::agent::{Command, Frame, Process, SlotSample, Workload};
 use gpuward_protocol::api::FleetHours;
 use gpuward_protocol::{Metric, ThrottleReason};
 use serde_json::json;
@@ -53,7 +53,7 @@ pub fn keep_reporting(mut hosts: Vec<ScriptedHost>) {
 }
 
 /// The fleet's hours, once all that has settled is counted.
-pub async fn counted(site: &Site, query: &str) -> FleetHours {
+pub async fn counted(site: &Site) -> FleetHours {
     site.advance(0);
     let settled = site.clock.now() - TimeDelta::minutes(3);
     eventually("the hours are counted", async || {
@@ -61,7 +61,7 @@ pub async fn counted(site: &Site, query: &str) -> FleetHours {
         closed.fetch_optional(site.server.pool()).await.unwrap()
     })
     .await;
-    site.get(&format!("/api/v1/usage?{query}")).await.json()
+    site.get("/api/v1/usage").await.json()
 }
 
 /// Two minutes of Slurm job 4411 on both GPUs of both hosts. The very last GPU may be slowed by heat.
@@ -102,10 +102,6 @@ pub async fn fail_and_repair(site: &Site, host: &mut ScriptedHost, minutes: i64)
     host.carry_out(Command::Reboot { interrupt_jobs: false }).await;
     host.reboot();
     host.report().await.ok();
-    let probe = host.next_action().await;
-    match probe.command {
-        Command::DeepProbe { .. } => host.answer_deep_probe(&probe, |_, _| {}).await,
-        _ => host.answer(&probe, ActionOutcome::Done, &[ProbeOutcome::Pass; 2]).await,
-    }
+    host.pass_deep_probe().await;
     eventually("the repair cures it", async || site.open_incidents().await.is_empty().then_some(())).await;
 }

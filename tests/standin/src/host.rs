@@ -89,10 +89,6 @@ impl Host {
         symlink(driver, device.join("driver"))
     }
 
-    pub fn remove_pci_device(&self, slot: &str) -> io::Result<()> {
-        fs::remove_dir_all(self.pci_devices().join(format!("{slot}.0")))
-    }
-
     /// The process behind each call that has met a fault of this function, oldest first.
     pub fn callers(&self, function: &str) -> Vec<u32> {
         let log = fs::read_to_string(self.libraries().join(FAULT_LOG)).unwrap_or_default();
