@@ -82,6 +82,4 @@ CREATE TABLE standing_aside (
     told_at   timestamptz NOT NULL
 );
 
-CREATE INDEX repairs_ended ON repairs (ended_at);
 CREATE INDEX holds_incident ON holds (incident_id) WHERE incident_id IS NOT NULL;
-CREATE INDEX holds_released ON holds (released_at);

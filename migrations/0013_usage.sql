@@ -37,7 +37,7 @@ CREATE INDEX uses_job ON uses (job_id, until) WHERE job_id IS NOT NULL;
 
 -- The ledger is written by the bookkeeper alone, under the lock of this one row.
 CREATE TABLE ledger (
-    one       boolean PRIMARY KEY DEFAULT true CHECK (one),
+    only_row  boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     -- Everything before this is counted, and is never counted again.
     closed_at timestamptz
 );

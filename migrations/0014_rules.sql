@@ -16,8 +16,8 @@ VALUES ('Idle holder', '{"kind": "idle"}', 120, 'warning', '{}', false);
 
 -- Rules and their streaks change only under the lock of this one row, which is never held with a host's.
 CREATE TABLE rule_rounds (
-    one     boolean PRIMARY KEY DEFAULT true CHECK (one),
-    last_at timestamptz
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    last_at  timestamptz
 );
 INSERT INTO rule_rounds DEFAULT VALUES;
 

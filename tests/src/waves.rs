@@ -116,7 +116,7 @@ async fn each_wave_begins_once_the_last_is_verified_on_any_server_and_after_a_re
     assert!(
         repairs
             .iter()
-            .all(|repair| (repair.origin, &repair.started_by) == (Origin::Wave, &finished.started_by))
+            .all(|repair| (repair.origin, &repair.started_by) == (Origin::Rollout, &finished.started_by))
     );
     assert_eq!(site.list::<Hold>("/api/v1/holds").await, []);
     second.stop().await;

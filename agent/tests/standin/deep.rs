@@ -220,7 +220,10 @@ async fn silence_fails_a_burn_in_and_a_run_may_outlast_the_timeout() {
 
     assert!(long.outcome == Pass && long.duration_ms >= 12_000, "{long:#?}");
     let load = figures(&long).load.as_ref().unwrap();
-    assert_eq!((load.sm_clock_mhz, load.power_w, load.power_limit_w), (Some(1980), Some(72), Some(700)));
+    assert_eq!(
+        (load.sm_clock_mhz, load.power_watts, load.power_limit_watts),
+        (Some(1980), Some(72), Some(700))
+    );
 }
 
 #[tokio::test]

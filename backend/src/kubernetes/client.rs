@@ -22,7 +22,7 @@ const LOG_DEADLINE: Duration = Duration::from_secs(3);
 const LOG_BYTES: u32 = 64 * 1024;
 const ERROR_CHARS: usize = 500;
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct KubernetesOptions {
     /// Read the Kubernetes cluster that this kubeconfig file names
     #[arg(long, env = "GPUWARD_KUBECONFIG", value_name = "FILE")]

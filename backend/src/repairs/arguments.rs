@@ -44,15 +44,10 @@ pub fn complete(
         }
         _ => {}
     }
-    if is_tested_deeply(repair) {
+    if repair.is_tested_deeply() {
         all.test_seconds.get_or_insert(Deep::DEFAULT_SECONDS);
     }
     Ok(all)
-}
-
-pub const fn is_tested_deeply(repair: RepairKind) -> bool {
-    use RepairKind::{Reboot, ReloadDriver, ResetGpu, ReturnToService, TestGpus};
-    matches!(repair, ReturnToService | TestGpus | ResetGpu | ReloadDriver | Reboot)
 }
 
 /// `reason`, `keep_pods`, `test_seconds` and `up_to` suit any repair, since they pass to the rungs that follow it.

@@ -173,7 +173,7 @@ pub(super) async fn release_cured(work: &mut Work, run: &Run) -> Result<()> {
     release(work, run.host_id, |holds| {
         holds.and("incident_id = ?", Some(incident)).push(
             " AND NOT EXISTS (SELECT FROM repairs
-                              WHERE repairs.id = repair_id AND repair = 'drain' AND origin IN ('person', 'wave'))",
+                              WHERE repairs.id = repair_id AND repair = 'drain' AND origin IN ('person', 'rollout'))",
         )
     })
     .await

@@ -4,7 +4,7 @@ use gpuward_protocol::agent::Reach;
 use gpuward_protocol::api::StepKind;
 use gpuward_protocol::{Class, PciAddress, RepairKind, Service};
 
-use super::arguments::{is_tested_deeply, named_process};
+use super::arguments::named_process;
 use super::plan::{Plan, Situation, gpu_name, uuid_in};
 
 pub fn obstacle(plan: &Plan, situation: &Situation) -> Option<String> {
@@ -74,7 +74,7 @@ fn of_target(plan: &Plan, situation: &Situation) -> Option<String> {
     let unreachable = plan.slots.iter().find(is_out_of_reach).map(|&pci| gpu_name(host, pci));
     let has_no_switch = host.status.survey.as_ref().is_some_and(|survey| !survey.has_nvswitch)
         && host.status.slots.iter().all(|slot| slot.fabric.is_none());
-    let needs_gpu = is_tested_deeply(plan.repair)
+    let needs_gpu = plan.repair.is_tested_deeply()
         || matches!(plan.repair, RepairKind::ReloadUvm | RepairKind::SetComputeMode);
     Some(match plan.repair {
         RepairKind::Drain if situation.case.is_none() && arguments.reason.is_none() => {

@@ -5,7 +5,7 @@ use gpuward_protocol::agent::{Command, ComputeMode, Deep, ProbeLevel, Reach};
 use gpuward_protocol::api::{Hold, NewRepair, SchedulerKind, SchedulerNode, StepKind};
 use gpuward_protocol::{PciAddress, RepairKind, Service, Timestamp};
 
-use super::arguments::{self, host_daemon, is_tested_deeply, mps_clients, mps_settings, named_process};
+use super::arguments::{self, host_daemon, mps_clients, mps_settings, named_process};
 use super::stage::Stage;
 use crate::error::{Error, Result};
 use crate::hosts::HostRecord;
@@ -67,7 +67,7 @@ impl Plan {
             && host.status.survey.as_ref().is_none_or(|survey| survey.fabric_manager_running != Some(false));
         let waits_for_mps =
             self.restarts_mps(host) && !self.arguments.interrupt_jobs && mps_clients(host).next().is_some();
-        RUNGS.contains(&self.repair) || is_tested_deeply(self.repair) || stops_fabric || waits_for_mps
+        RUNGS.contains(&self.repair) || self.repair.is_tested_deeply() || stops_fabric || waits_for_mps
     }
 
     /// New limits are set in a running daemon, but a new mode takes a new one.
@@ -176,7 +176,7 @@ impl Plan {
         let (names, gpus) = (gpu_names(host, &self.slots), self.slots.clone());
         let (title, command) = match self.repair {
             RepairKind::Drain => return Vec::new(),
-            repair if is_tested_deeply(repair) => {
+            repair if repair.is_tested_deeply() => {
                 let seconds = self.arguments.test_seconds.unwrap_or(Deep::DEFAULT_SECONDS);
                 (
                     format!("Test {names} with the deep probe for {seconds} s"),

@@ -7,7 +7,7 @@ use gpuward_protocol::agent::{Command, ComputeMode};
 use gpuward_protocol::api::{AffectedProcess, PlannedStep, RepairPreview, StepKind};
 use gpuward_protocol::{RepairKind, Service};
 
-use super::arguments::{is_named, is_tested_deeply, mps_clients};
+use super::arguments::{is_named, mps_clients};
 use super::obstacles::obstacle;
 use super::plan::{Plan, Situation, gpu_name, holds_slots};
 use super::progress::jobs_in_the_way;
@@ -126,7 +126,7 @@ fn caveats(plan: &Plan, situation: &Situation) -> Vec<String> {
     ];
     let mut caveats: Vec<_> =
         said.iter().filter(|(applies, _)| *applies).map(|&(_, text)| text.to_owned()).collect();
-    let is_probed = is_tested_deeply(plan.repair) || plan.repair == RepairKind::ReloadUvm;
+    let is_probed = plan.repair.is_tested_deeply() || plan.repair == RepairKind::ReloadUvm;
     let partitioned = host
         .inventory
         .cards

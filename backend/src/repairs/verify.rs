@@ -8,7 +8,7 @@ use gpuward_protocol::agent::{
 use gpuward_protocol::api::NewRepair;
 use gpuward_protocol::{RepairKind, Service, Timestamp};
 
-use super::arguments::{host_daemon, is_tested_deeply, mps_settings, named_process};
+use super::arguments::{host_daemon, mps_settings, named_process};
 use super::plan::{gpu_name, holds_slots};
 use super::progress::{DRIVER_GRACE, Facts, Failure, Progress, failure_shown_by, hindered};
 use crate::text::count;
@@ -23,7 +23,7 @@ pub fn verify(result: &ActionResult, due_at: Timestamp, facts: &Facts) -> Progre
     let repair = facts.run.repair;
     let until = due_at + if repair == RepairKind::RestartService { SERVICE_LAG } else { SURVEY_LAG };
     let check = Check { facts, probes: &result.probes, until };
-    let proof = match is_tested_deeply(repair) || repair == RepairKind::ReloadUvm {
+    let proof = match repair.is_tested_deeply() || repair == RepairKind::ReloadUvm {
         true => check.by_probes(),
         false => check.by_reading(),
     };

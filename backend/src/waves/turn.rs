@@ -85,12 +85,12 @@ async fn attempt(
     if let Some(obstacle) = preview.obstacle {
         return Ok(Attempt::Blocked(obstacle));
     }
-    if let Some(reason) = automation::admit(work, host, preview.repair, Origin::Wave).await? {
+    if let Some(reason) = automation::admit(work, host, preview.repair, Origin::Rollout).await? {
         return Ok(Attempt::Wait(reason));
     }
     // The repair and its hold are the person's who asked for them.
     let server = std::mem::replace(&mut work.actor, rollout.started_by.clone());
-    let repair = repairs::start(work, host, incident, &rollout.request, Origin::Wave).await?;
+    let repair = repairs::start(work, host, incident, &rollout.request, Origin::Rollout).await?;
     work.actor = server;
     hosts::review(work, host, &[]).await?;
     Ok(Attempt::Started(repair))

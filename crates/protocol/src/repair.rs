@@ -26,6 +26,14 @@ named_enum! {
 }
 
 impl RepairKind {
+    /// Whether its proof is a `deep` probe of every GPU that it touches.
+    pub const fn is_tested_deeply(self) -> bool {
+        matches!(
+            self,
+            Self::ReturnToService | Self::TestGpus | Self::ResetGpu | Self::ReloadDriver | Self::Reboot
+        )
+    }
+
     /// What a button that starts it says.
     pub const fn label(self) -> &'static str {
         match self {

@@ -115,9 +115,9 @@ impl Run<'_> {
             load: Some(Load {
                 sm_clock_mhz: Some(self.vary("clock", model.sm_mhz as f64 * 0.88) as u32),
                 memory_clock_mhz: Some(model.memory_mhz as u32),
-                power_w: Some(self.vary("power", model.limit_watts * 0.97) as u32),
-                power_limit_w: Some(model.limit_watts as u32),
-                max_temperature_c: Some(self.vary("heat", 72.0) as u32),
+                power_watts: Some(self.vary("power", model.limit_watts * 0.97) as u32),
+                power_limit_watts: Some(model.limit_watts as u32),
+                max_temperature_celsius: Some(self.vary("heat", 72.0) as u32),
                 pcie_generation: Some(model.pcie_generation),
                 pcie_width: Some(lanes),
                 throttled_by: vec![ThrottleReason::PowerCap],

@@ -177,7 +177,7 @@ words! {
     Origin {
         Person => "A person",
         Policy => "A policy",
-        Wave => "A rollout",
+        Rollout => "A rollout",
         Ladder => "A failed repair",
     }
     SchedulerKind {

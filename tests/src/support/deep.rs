@@ -29,7 +29,7 @@ pub fn healthy_figures() -> Deep {
         host_to_device_mb_per_s: Some(52_000),
         device_to_host_mb_per_s: Some(52_000),
         peers: Vec::new(),
-        load: Some(Load { power_w: Some(690), power_limit_w: Some(700), ..Load::default() }),
+        load: Some(Load { power_watts: Some(690), power_limit_watts: Some(700), ..Load::default() }),
     }
 }
 

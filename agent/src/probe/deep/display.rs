@@ -91,8 +91,8 @@ fn describe_load(load: &Load) -> String {
     let reasons: Vec<_> = load.throttled_by.iter().map(|reason| reason.as_str().replace('_', " ")).collect();
     let parts = [
         load.sm_clock_mhz.map(|mhz| format!("{mhz} MHz")),
-        load.power_w.zip(load.power_limit_w).map(|(power, limit)| format!("{power} of {limit} W")),
-        load.max_temperature_c.map(|celsius| format!("up to {celsius} °C")),
+        load.power_watts.zip(load.power_limit_watts).map(|(power, limit)| format!("{power} of {limit} W")),
+        load.max_temperature_celsius.map(|celsius| format!("up to {celsius} °C")),
         load.pcie_generation
             .zip(load.pcie_width)
             .map(|(generation, lanes)| format!("PCIe {generation} x{lanes}")),

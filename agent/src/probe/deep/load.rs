@@ -54,9 +54,9 @@ impl Tally {
         (!self.0.is_empty()).then(|| Load {
             sm_clock_mhz: self.median(Metric::SmClock),
             memory_clock_mhz: self.median(Metric::MemoryClock),
-            power_w: self.median(Metric::Power),
-            power_limit_w: self.median(Metric::PowerLimit),
-            max_temperature_c: highest(Metric::Temperature),
+            power_watts: self.median(Metric::Power),
+            power_limit_watts: self.median(Metric::PowerLimit),
+            max_temperature_celsius: highest(Metric::Temperature),
             // A link that carries little may slow down to save power.
             pcie_generation: highest(Metric::PcieGeneration),
             pcie_width: highest(Metric::PcieWidth),
@@ -82,8 +82,12 @@ mod tests {
             tally.add(&values.into_iter().collect());
         }
         let throttled_by = vec![ThrottleReason::PowerCap];
-        let expected =
-            Load { power_w: Some(690), max_temperature_c: Some(71), throttled_by, ..Load::default() };
+        let expected = Load {
+            power_watts: Some(690),
+            max_temperature_celsius: Some(71),
+            throttled_by,
+            ..Load::default()
+        };
         assert_eq!(tally.load(), Some(expected));
     }
 }

@@ -11,7 +11,7 @@ use tokio::process::Command;
 /// Variables such as `SINFO_PARTITION` would hide nodes, and the server's own hold its secrets.
 const INHERITED: [&str; 5] = ["PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"];
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct SlurmOptions {
     /// Drain held hosts in Slurm, and wait for their jobs before a repair
     #[arg(long, env = "GPUWARD_SLURM", value_parser = BoolishValueParser::new())]

@@ -10,7 +10,7 @@ use url::Url;
 use super::client::{Connection, OWN_HEADERS, Secret};
 use crate::text::check_name;
 
-#[derive(Clone, Default, clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct RemoteOptions {
     /// Send samples here by Prometheus remote write, instead of keeping them in PostgreSQL
     #[arg(long, env = "GPUWARD_REMOTE_WRITE_URL", value_name = "URL", hide_env_values = true)]

@@ -51,7 +51,8 @@ pub(super) fn always_has_nvlink(trial: &Trial) -> bool {
 pub(super) fn floor(trial: &Trial, figure: Figure) -> Option<u64> {
     let datasheet = datasheet(trial)?;
     // Speed falls more slowly than power does, so this errs on the card's side.
-    let power = trial.load(|load| load.power_limit_w).map_or(1.0, |limit| f64::from(limit) / datasheet.watts);
+    let power =
+        trial.load(|load| load.power_limit_watts).map_or(1.0, |limit| f64::from(limit) / datasheet.watts);
     let of_peak = |thousands: f64, share: f64| thousands * 1000.0 * share * power.min(1.0);
     let floor = match figure {
         Figure::Memory => of_peak(datasheet.memory_gb_per_s, MEMORY_SHARE),

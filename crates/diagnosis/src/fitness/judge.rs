@@ -188,7 +188,7 @@ impl Case<'_> {
         } else if self.was_throttled_by(ThrottleReason::ApplicationClocks) {
             Some("someone has set its clocks")
         } else {
-            let limit = self.trial.load(|load| load.power_limit_w);
+            let limit = self.trial.load(|load| load.power_limit_watts);
             limit.is_none().then_some("its power limit cannot be read, as on a virtual GPU that others share")
         }
     }

@@ -27,7 +27,7 @@ fn healthy() -> Run {
         peers: vec![PeerLink { pci: SLOT, mb_per_s: 370_000 }],
         load: Some(Load {
             sm_clock_mhz: Some(1700),
-            power_limit_w: Some(700),
+            power_limit_watts: Some(700),
             pcie_generation: Some(5),
             pcie_width: Some(16),
             throttled_by: vec![ThrottleReason::PowerCap],
@@ -110,10 +110,12 @@ fn a_card_alone_is_held_against_the_floor_of_its_model() {
 #[test]
 fn a_setting_or_a_virtual_gpu_fails_nothing() {
     let (slow, fleet) = (healthy().tflops(90), healthy().times(7));
-    slow.clone().under(|load| load.power_limit_w = Some(250)).check(&fleet, &fleet, Tensor, Good, "floor.");
+    slow.clone()
+        .under(|load| load.power_limit_watts = Some(250))
+        .check(&fleet, &fleet, Tensor, Good, "floor.");
     let locked = slow.clone().under(|load| load.throttled_by = vec![ThrottleReason::ApplicationClocks]);
     locked.check(&fleet, &fleet, Tensor, Low, "someone has set its clocks");
-    slow.under(|load| load.power_limit_w = None).check(&[], &[], Tensor, Low, "virtual GPU");
+    slow.under(|load| load.power_limit_watts = None).check(&[], &[], Tensor, Low, "virtual GPU");
 }
 
 #[test]

@@ -30,7 +30,7 @@ pub(super) struct Conditions {
     model: Option<String>,
     simulated: bool,
     kernel: String,
-    power_limit_w: Option<u32>,
+    power_limit_watts: Option<u32>,
     length: usize,
     gpus_in_host: u32,
     pcie_generation: Option<u32>,
@@ -103,7 +103,7 @@ impl<'a> Trial<'a> {
                 let unit = self.arithmetic(if figure == Figure::Clock { Figure::Tensor } else { figure });
                 Conditions {
                     kernel: unit.map(|unit| unit.kernel.clone()).unwrap_or_default(),
-                    power_limit_w: self.load(|load| load.power_limit_w),
+                    power_limit_watts: self.load(|load| load.power_limit_watts),
                     length: LENGTHS_MS.partition_point(|&length| length <= self.duration_ms),
                     ..card
                 }

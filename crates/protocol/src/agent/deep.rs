@@ -77,9 +77,9 @@ pub struct PeerLink {
 pub struct Load {
     pub sm_clock_mhz: Option<u32>,
     pub memory_clock_mhz: Option<u32>,
-    pub power_w: Option<u32>,
-    pub power_limit_w: Option<u32>,
-    pub max_temperature_c: Option<u32>,
+    pub power_watts: Option<u32>,
+    pub power_limit_watts: Option<u32>,
+    pub max_temperature_celsius: Option<u32>,
     pub pcie_generation: Option<u32>,
     pub pcie_width: Option<u32>,
     /// What held its clocks down for most of the time.

@@ -58,7 +58,7 @@ named_enum! {
     pub enum Origin {
         Person = "person",
         Policy = "policy",
-        Wave = "wave",
+        Rollout = "rollout",
         /// The next rung after a failed repair, which `up_to` allowed ahead.
         Ladder = "ladder",
     }

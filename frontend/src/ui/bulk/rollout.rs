@@ -11,7 +11,6 @@ use crate::prelude::*;
 use crate::text::{Words, format};
 use crate::ui::flow::show_if;
 use crate::ui::form::{Field, SelectField, checkbox, options};
-use crate::ui::repair::is_tested;
 
 /// Those that mean the same on every host. The others need a process, or one host's settings.
 const REPAIRS: [RepairKind; 10] = [
@@ -46,7 +45,7 @@ pub fn form(hosts: Hosts, _is_open: RwSignal<bool>) -> AnyView {
             {hosts.fields()}
             <SelectField label="Repair" options=repairs value=kind testid="task-repair" />
             {show_if(move || repair() == RepairKind::RestartService, services)}
-            {show_if(move || is_tested(repair()), lengths)}
+            {show_if(move || repair().is_tested_deeply(), lengths)}
             <Field label="Reason, for the holds" value=reason example="Driver 580" testid="task-reason" />
             <Field label="Hosts in each wave" value=wave_size kind="number" testid="wave-size" />
             {checkbox("Go one host at a time until one has passed", canary)}
@@ -68,7 +67,7 @@ pub fn form(hosts: Hosts, _is_open: RwSignal<bool>) -> AnyView {
                     .parse()
                     .ok()
                     .filter(|_| repair == RepairKind::RestartService),
-                test_seconds: seconds.get_untracked().parse().ok().filter(|_| is_tested(repair)),
+                test_seconds: seconds.get_untracked().parse().ok().filter(|_| repair.is_tested_deeply()),
                 keep_pods: keep_pods.get_untracked(),
                 ..NewRepair::default()
             },

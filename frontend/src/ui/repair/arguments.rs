@@ -7,7 +7,7 @@ use gpuward_protocol::RepairKind::{
 use gpuward_protocol::agent::ComputeMode;
 use gpuward_protocol::api::{HostDetail, IncidentDetail};
 
-use super::{Subject, is_tested};
+use super::Subject;
 use crate::data::{Client, Failure, Query, url};
 use crate::prelude::*;
 use crate::text::{Words, format, gpu_name};
@@ -86,7 +86,7 @@ impl Arguments {
             let harsher = harsher.map(|rung| (rung.as_str(), rung.label()));
             self.select("up_to", "If it fails, go on unasked as far as", options_or("Ask first", harsher));
         }
-        if is_tested(repair) {
+        if repair.is_tested_deeply() {
             self.input("test_seconds", "Test under load for (s)", "number", "60");
         }
         if (is_rung || repair == TestGpus) && matches!(subject, Subject::Host(_)) {

@@ -93,12 +93,6 @@ fn fixed_offer(host: &str, repair: RepairKind, given: Vec<(&'static str, Option<
     Offer { repair, about: host.to_owned(), preview: Arc::new(preview) }
 }
 
-/// Whether the deep probe verifies it, and so whether it takes the length of a test.
-pub const fn is_tested(repair: RepairKind) -> bool {
-    use RepairKind::{Reboot, ReloadDriver, ResetGpu, ReturnToService, TestGpus};
-    matches!(repair, TestGpus | ReturnToService | ResetGpu | ReloadDriver | Reboot)
-}
-
 /// A repair's label, for the middle of a sentence.
 fn in_words(repair: RepairKind) -> String {
     let (first, rest) = repair.label().split_at(1);

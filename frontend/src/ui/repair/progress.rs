@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use gpuward_protocol::Timestamp;
 use gpuward_protocol::api::{Origin, Repair, RepairState, Role, Step, StepKind, StepState};
 
-use super::{in_words, is_tested};
+use super::in_words;
 use crate::data::{Clock, Operation};
 use crate::prelude::*;
 use crate::text::{Words, format};
@@ -46,7 +46,7 @@ pub fn progress(repair: Memo<Repair>) -> AnyView {
 fn steps(repair: &Repair) -> AnyView {
     let origin = match repair.origin {
         Origin::Person | Origin::Policy => "",
-        Origin::Wave => " in a rollout",
+        Origin::Rollout => " in a rollout",
         Origin::Ladder => " after a gentler repair failed",
     };
     let conclusion = repair.conclusion.as_ref().map(|conclusion| {
@@ -72,7 +72,7 @@ fn steps(repair: &Repair) -> AnyView {
 /// How long the deep probe runs for, while this step is waiting for it.
 fn test_length(repair: &Repair, step: &Step) -> Option<TimeDelta> {
     let is_testing =
-        is_tested(repair.repair) && (step.kind, step.state) == (StepKind::Verify, StepState::Running);
+        repair.repair.is_tested_deeply() && (step.kind, step.state) == (StepKind::Verify, StepState::Running);
     repair.arguments.test_seconds.filter(|_| is_testing).map(|seconds| TimeDelta::seconds(seconds.into()))
 }
 
