@@ -67,7 +67,7 @@ def measure(figures: Figures, gpuward: Gpuward, job: Job, seconds: int) -> None:
     frozen, paused = Switch("running against frozen", 1, freeze), Switch("restarting against paused", 1, pause)
     # The noisier a figure, the more time it gets.
     throughput("products", frozen, products, 2)
-    throughput("products of zeroes", frozen, products_of_zeroes, 0.45)
+    throughput("products of zeroes", frozen, products_of_zeroes, 1.35)
     latency(replace(frozen, round_seconds=0.25), 0.6)
     throughput("products of zeroes", paused, products_of_zeroes, 0.65)
     latency(paused, 0.65)
