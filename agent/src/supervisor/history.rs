@@ -17,11 +17,12 @@ pub(super) struct History {
     /// Packed, which takes a fifth of the memory.
     earlier: VecDeque<(Boottime, Box<[u8]>)>,
     last_replay: Option<Instant>,
+    is_owed: bool,
 }
 
 impl History {
     pub fn new(span: Duration) -> Self {
-        Self { span, latest: None, earlier: VecDeque::new(), last_replay: None }
+        Self { span, latest: None, earlier: VecDeque::new(), last_replay: None, is_owed: false }
     }
 
     pub fn push(&mut self, frame: Frame) {
@@ -43,6 +44,7 @@ impl History {
 
     /// Oldest first. They are unpacked one at a time.
     pub fn take_all(&mut self) -> impl Iterator<Item = Frame> + use<> {
+        self.is_owed = false;
         let earlier = std::mem::take(&mut self.earlier).into_iter();
         earlier.filter_map(|(_, packed)| unpack(&packed).ok()).chain(self.latest.take())
     }
@@ -52,9 +54,14 @@ impl History {
         let allowed =
             !self.earlier.is_empty() && self.last_replay.is_none_or(|at| at.elapsed() >= REPLAY_GAP);
         if allowed {
-            self.last_replay = Some(Instant::now());
+            (self.last_replay, self.is_owed) = (Some(Instant::now()), true);
         }
         allowed
+    }
+
+    /// Whether a fault has had its turn, and the history has not been taken since.
+    pub fn is_owed(&self) -> bool {
+        self.is_owed
     }
 }
 

@@ -140,6 +140,9 @@ impl Supervisor {
             refusal = reporter.run() => return Err(refusal),
         }
         kernel.finish();
+        if agent.history().is_owed() {
+            agent.spool_history();
+        }
         agent.spool_latest_frame();
         let _ = timeout(FAREWELL, reporter.farewell()).await;
         Ok(())

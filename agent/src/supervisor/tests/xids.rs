@@ -109,3 +109,17 @@ async fn the_last_xid_is_the_latest_fault_and_not_its_aftermath() {
         assert_eq!(rig.status().slot(A).unwrap().last_xid, expected, "after {codes:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_right_after_a_fault_keeps_the_seconds_before_it() {
+    let mut rig = Rig::settled().await;
+    pass(100).await;
+    rig.host().log_xid(79);
+    rig.until(|rig| !rig.lines().is_empty()).await;
+    let frames = |rig: &Rig| rig.server().reports.iter().map(|report| report.frames.len()).sum::<usize>();
+    assert!(frames(&rig) < 20);
+    rig.stop().await.unwrap();
+    rig.start();
+    pass(5).await;
+    assert!(frames(&rig) > 100, "{}", frames(&rig));
+}
