@@ -65,29 +65,43 @@ CREATE TABLE event_marks (
 );
 INSERT INTO event_marks VALUES (false), (true);
 
+CREATE FUNCTION words_in_both(one tsvector, other tsvector) RETURNS tsvector LANGUAGE sql IMMUTABLE STRICT AS $$
+    SELECT CASE WHEN one = other THEN one
+                ELSE ts_delete(one, tsvector_to_array(ts_delete(one, tsvector_to_array(other)))) END
+$$;
+CREATE AGGREGATE words_in_all(tsvector) (SFUNC = words_in_both, STYPE = tsvector);
+
 -- Errors by five minutes. A large history is mostly floods of one line, and each is a few rows here.
 CREATE TABLE error_counts (
-    at      timestamptz NOT NULL,
-    host_id bigint NOT NULL,
-    kind    text NOT NULL,
-    class   text NOT NULL,
-    code    bigint,
-    model   text,
-    driver  text,
-    meaning text,
-    errors  bigint NOT NULL
+    at           timestamptz NOT NULL,
+    host_id      bigint NOT NULL,
+    errors       bigint NOT NULL,
+    -- Whether any of its lines has more than the common words.
+    is_varied    boolean NOT NULL,
+    kind         text NOT NULL,
+    class        text NOT NULL,
+    code         bigint,
+    model        text,
+    driver       text,
+    meaning      text,
+    -- Those that all its lines have. A search that they satisfy need not read the events.
+    common_words tsvector NOT NULL
 );
 CREATE UNIQUE INDEX error_counts_key
     ON error_counts (at, host_id, kind, class, coalesce(code, -1), coalesce(model, ''), coalesce(driver, ''));
 
 CREATE FUNCTION count_errors() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO error_counts AS known
-    SELECT to_timestamp(floor(extract(epoch FROM at) / 300) * 300), host_id, kind, class, code,
-           nullif(model, ''), nullif(driver, ''), min(meaning), sum(count)
-    FROM stored WHERE class IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7
+    -- Most reports have none, and this costs less than to begin the statement below.
+    IF NOT EXISTS (SELECT FROM stored WHERE class IS NOT NULL) THEN RETURN NULL; END IF;
+    INSERT INTO error_counts AS known (at, host_id, kind, class, code, model, driver, meaning, errors, common_words, is_varied)
+    SELECT date_bin('5 minutes', at, 'epoch'), host_id, kind, class, code, nullif(model, ''), nullif(driver, ''),
+           min(meaning), sum(count), words_in_all(words), max(length(words)) > length(words_in_all(words))
+    FROM stored WHERE class IS NOT NULL AND NOT routine GROUP BY 1, 2, 3, 4, 5, 6, 7
     ON CONFLICT (at, host_id, kind, class, coalesce(code, -1), coalesce(model, ''), coalesce(driver, ''))
-    DO UPDATE SET errors = known.errors + excluded.errors;
+    DO UPDATE SET errors = known.errors + excluded.errors,
+                  common_words = words_in_both(known.common_words, excluded.common_words),
+                  is_varied = known.is_varied OR excluded.is_varied OR known.common_words <> excluded.common_words;
     RETURN NULL;
 END
 $$;

@@ -84,6 +84,30 @@ async fn errors_are_counted_once_under_the_driver_of_their_time_and_agree_with_t
 }
 
 #[tokio::test]
+async fn a_search_tells_apart_the_lines_of_one_count_and_a_retired_host_keeps_its_errors() {
+    let site = Site::start().await;
+    let mut host = site.host("node-1").await;
+    // The lines of Xid 13 differ within a report, and those of Xid 31 from one to the next.
+    for lines in
+        [[(13, "ant bee"), (13, "ant cow"), (31, "ant bee")], [(13, "ant"), (31, "ant cow"), (43, "bee")]]
+    {
+        lines.into_iter().for_each(|(code, words)| logged(&mut host, 60, code, words));
+        host.report().await.ok();
+    }
+    assert_eq!(site.count("error_counts WHERE is_varied").await, 2);
+    for (search, errors) in
+        [("xid", 6), ("ant", 5), ("bee", 3), ("ant+cow", 2), ("bee+cow", 0), ("cow&code=31", 1)]
+    {
+        let history: ErrorHistory = site.get(&format!("/api/v1/errors?search={search}")).await.json();
+        assert_eq!(history.errors, errors, "{search}");
+    }
+
+    site.delete("/api/v1/hosts/node-1").await.ok();
+    let history: ErrorHistory = site.get("/api/v1/errors").await.json();
+    assert_eq!(tallies(&history, ErrorFacet::Host), [(Some("node-1"), 6, 1)]);
+}
+
+#[tokio::test]
 async fn the_errors_page_narrows_by_a_breakdown_a_bar_and_a_search() {
     let site = troubled_fleet().await;
     let browser = first_page(&site, Role::Viewer).await;

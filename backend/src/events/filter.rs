@@ -53,13 +53,9 @@ impl Filter {
             || self.kind.is_some_and(|kind| kind != EventKind::Probe)
     }
 
-    pub fn has_words(&self) -> bool {
-        self.search.is_some()
-    }
-
-    pub fn by_words(&self, select: &mut Select) -> Result<()> {
-        select.and("words @@ ?::tsquery", self.search.as_deref().map(prefixes).transpose()?);
-        Ok(())
+    /// The search, as the text of a `tsquery`.
+    pub fn words(&self) -> Result<Option<String>> {
+        self.search.as_deref().map(prefixes).transpose()
     }
 }
 

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use axum::Json;
 use axum::extract::State;
 use chrono::{DateTime, TimeDelta};
+use futures_util::TryStreamExt;
 use gpuward_protocol::api::{ErrorBar, ErrorHistory};
 use gpuward_protocol::{Class, Timestamp};
 use utoipa_axum::routes;
 
 use super::filter::Filter;
-use super::tallies::{self, Group};
+use super::tallies::{Group, Tallies};
 use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
@@ -23,6 +24,14 @@ const MOST_BARS: i64 = 96;
 const GRAIN: i64 = 300;
 /// From `GRAIN` up they are multiples of it, so that no row of `error_counts` straddles two bars.
 const STEPS: [i64; 12] = [1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400];
+
+/// The events behind the counts of which a search may match some lines and not others.
+const UNDECIDED_EVENTS: &str = "(
+    SELECT events.* FROM undecided JOIN events USING (host_id, kind, class)
+    WHERE events.at >= undecided.at AND events.at < undecided.at + interval '5 minutes'
+      AND (events.code, nullif(events.model, ''), nullif(events.driver, ''))
+          IS NOT DISTINCT FROM (undecided.code, undecided.model, undecided.driver)
+) events";
 
 pub fn routes(routes: &mut Routes) {
     routes.add(Access::VIEWER, routes!(get_error_history));
@@ -41,38 +50,27 @@ async fn get_error_history(
         return Err(Error::invalid("from must be before to, and not before 1970."));
     };
     let step = step(to - from);
-    let mut select = errors(&filter, from, to, step)?;
-    select.push(
-        "SELECT kind, class, code, model, driver, min(meaning) AS meaning, array_agg(host_id) AS hosts,
-                array_agg(floor(date_part('epoch', at))::bigint) AS seconds, array_agg(errors) AS errors
-         FROM errors GROUP BY kind, class, code, model, driver",
-    );
-    let groups: Vec<Group> = select.build_query_as().fetch_all(&app.readers).await?;
-    let (bars, tallies) = (bars(&groups, step), tallies::largest(&app.readers, &groups).await?);
+    let mut select = groups(&filter, from, to, step)?;
+    let (mut bars, mut tallies) = (BTreeMap::new(), Tallies::default());
+    // They are added up as they come, so memory grows with the fleet and not with the range.
+    let mut groups = select.build_query_as::<Group>().fetch(&app.readers);
+    while let Some(group) = groups.try_next().await? {
+        let bar = bars.entry(group.bar).or_insert(ErrorBar { at: group.bar, errors: 0, of_machines: 0 });
+        bar.errors += group.total();
+        if matches!(group.class, Class::Hardware | Class::Driver) {
+            bar.of_machines += group.total();
+        }
+        tallies.add(group);
+    }
+    drop(groups);
     Ok(Json(ErrorHistory {
         from,
         to,
         step_seconds: step,
-        errors: bars.iter().map(|bar| bar.errors).sum(),
-        bars,
-        tallies,
+        errors: bars.values().map(|bar| bar.errors).sum(),
+        bars: bars.into_values().collect(),
+        tallies: tallies.largest(&app).await?,
     }))
-}
-
-fn bars(groups: &[Group], step: i64) -> Vec<ErrorBar> {
-    let mut bars = BTreeMap::new();
-    for group in groups {
-        let is_of_machines = matches!(group.class, Class::Hardware | Class::Driver);
-        for (second, &errors) in group.seconds.iter().zip(&group.errors) {
-            let (all, of_machines) = bars.entry(second / step).or_insert((0, 0));
-            *all += errors;
-            *of_machines += if is_of_machines { errors } else { 0 };
-        }
-    }
-    let bar = |(place, (errors, of_machines)): (i64, _)| {
-        Some(ErrorBar { at: DateTime::from_timestamp(place * step, 0)?, errors, of_machines })
-    };
-    bars.into_iter().filter_map(bar).collect()
 }
 
 fn step(span: TimeDelta) -> i64 {
@@ -81,23 +79,43 @@ fn step(span: TimeDelta) -> i64 {
     STEPS.into_iter().find(|&step| step >= least).unwrap_or((least + DAY - 1) / DAY * DAY)
 }
 
-/// Begins a query that can read `errors`: stored counts where they can answer, and events for the ragged ends.
-fn errors(filter: &Filter, from: Timestamp, to: Timestamp, step: i64) -> Result<Select> {
-    let (start, end) = if step >= GRAIN && !filter.has_words() { whole_grains(from, to) } else { (to, to) };
-    let mut select = Select::new(
-        "WITH errors AS (SELECT at, host_id, kind, class, code, model, driver, meaning, errors FROM error_counts WHERE true",
-    );
-    filter.by_facets(select.and("at >= ?", Some(start)).and("at < ?", Some(end)))?;
-    for (after, before, until) in [(from, "at < ?", start), (end, "at <= ?", to)] {
-        select.push(" UNION ALL SELECT date_bin(").push_bind(TimeDelta::seconds(step)).push(
-            ", at, 'epoch'), host_id, kind, class, code, model, driver, min(meaning), sum(count)::bigint
-             FROM events WHERE NOT routine AND class IS NOT NULL",
+/// The query for the [`Group`]s. It reads stored counts where they can answer, and events for the rest.
+fn groups(filter: &Filter, from: Timestamp, to: Timestamp, step: i64) -> Result<Select> {
+    let (start, end) = if step >= GRAIN { whole_grains(from, to) } else { (to, to) };
+    let (step, words) = (TimeDelta::seconds(step), filter.words()?);
+    let narrow = |select: &mut Select, after: Timestamp, before: &'static str, until: Timestamp| {
+        filter.by_facets(select.and("at >= ?", Some(after)).and(before, Some(until)))
+    };
+    let add_events = |select: &mut Select, source: &'static str, after, before, until| {
+        select.push(" UNION ALL SELECT date_bin(").push_bind(step).push(
+            ", at, 'epoch'), host_id, kind, class, code, model, driver, min(meaning), sum(count)::bigint FROM ",
         );
-        filter.by_facets(select.and("at >= ?", Some(after)).and(before, Some(until)))?;
-        filter.by_words(&mut select)?;
+        select.push(source).push(" WHERE NOT routine AND class IS NOT NULL");
+        narrow(select.and("words @@ ?::tsquery", words.as_deref()), after, before, until)?;
         select.push(" GROUP BY 1, 2, 3, 4, 5, 6, 7");
+        Ok::<_, Error>(())
+    };
+
+    let mut select = Select::new("WITH ");
+    if let Some(words) = &words {
+        select.push("undecided AS NOT MATERIALIZED (SELECT * FROM error_counts WHERE is_varied");
+        narrow(select.and("NOT common_words @@ ?::tsquery", Some(words)), start, "at < ?", end)?;
+        select.push("), ");
     }
-    select.push(") ");
+    select.push("errors AS (SELECT date_bin(").push_bind(step).push(
+        ", at, 'epoch') AS bar, host_id, kind, class, code, model, driver, meaning, errors FROM error_counts WHERE true",
+    );
+    narrow(select.and("common_words @@ ?::tsquery", words.as_deref()), start, "at < ?", end)?;
+    if words.is_some() {
+        add_events(&mut select, UNDECIDED_EVENTS, start, "at < ?", end)?;
+    }
+    add_events(&mut select, "events", from, "at < ?", start)?;
+    add_events(&mut select, "events", end, "at <= ?", to)?;
+    select.push(
+        ") SELECT bar, kind, class, code, model, driver, min(meaning) AS meaning,
+                  array_agg(host_id) AS hosts, array_agg(errors) AS errors
+           FROM errors GROUP BY bar, code, kind, class, model, driver",
+    );
     Ok(select)
 }
 

@@ -65,8 +65,8 @@ async fn list_events(
         select.push(" AND NOT routine");
     }
     filter.by_facets(&mut select)?;
-    filter.by_words(&mut select)?;
     select
+        .and("words @@ ?::tsquery", filter.words()?)
         .and("incident_id = ?", scope.incident)
         .and("at >= ?", filter.from)
         .and("at <= ?", filter.to)

@@ -1,19 +1,21 @@
 //! The codes, models, drivers and hosts with the most errors.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use gpuward_protocol::api::{ErrorFacet, ErrorTally, EventKind};
-use gpuward_protocol::{Class, HostId};
-use sqlx::PgPool;
+use gpuward_protocol::{Class, HostId, Timestamp};
 
+use crate::app::App;
+use crate::census;
 use crate::error::Result;
 
 const OF_EACH_FACET: usize = 8;
 
-/// The errors that differ only in their host and their time. Its lists run in parallel.
+/// The errors of one bar that differ only in their host and their time. Its lists run in parallel.
 #[derive(sqlx::FromRow)]
 pub struct Group {
+    pub bar: Timestamp,
     kind: EventKind,
     pub class: Class,
     code: Option<i64>,
@@ -21,65 +23,114 @@ pub struct Group {
     driver: Option<String>,
     meaning: Option<String>,
     hosts: Vec<HostId>,
-    /// Since 1970.
-    pub seconds: Vec<i64>,
-    pub errors: Vec<i64>,
+    errors: Vec<i64>,
 }
 
-/// By facet, and then the largest first.
-pub async fn largest(pool: &PgPool, groups: &[Group]) -> Result<Vec<ErrorTally>> {
-    let mut by_host = BTreeMap::<HostId, i64>::new();
-    for (&host, errors) in groups.iter().flat_map(|group| group.hosts.iter().zip(&group.errors)) {
-        *by_host.entry(host).or_default() += errors;
+impl Group {
+    pub fn total(&self) -> i64 {
+        self.errors.iter().sum()
     }
-    let simulated = sqlx::query_scalar("SELECT id FROM hosts WHERE simulated").fetch_all(pool).await?;
-    let simulated = HashSet::from_iter(simulated);
-    let mut tallies = Vec::new();
-    for facet in [ErrorFacet::Code, ErrorFacet::Driver] {
-        tallies.extend(of_facet(facet, groups, &simulated));
-    }
-    tallies.extend(of_hosts(pool, by_host).await?);
-    tallies.extend(of_facet(ErrorFacet::Model, groups, &simulated));
-    Ok(tallies)
 }
 
-fn of_facet(facet: ErrorFacet, groups: &[Group], simulated: &HashSet<HostId>) -> Vec<ErrorTally> {
-    let mut by_value = BTreeMap::<_, Vec<_>>::new();
-    for group in groups {
-        let (value, kind) = match facet {
-            ErrorFacet::Code => (group.code.map(|code| code.to_string()), Some(group.kind)),
-            ErrorFacet::Model => (group.model.clone(), None),
-            _ => (group.driver.clone(), None),
-        };
-        by_value.entry((value.is_none(), value, kind)).or_default().push(group);
+#[derive(Default)]
+pub struct Tallies {
+    codes: Facet,
+    drivers: Facet,
+    models: Facet,
+    hosts: HashMap<HostId, i64>,
+}
+
+/// By value and, for a code, by what it is a code of.
+#[derive(Default)]
+struct Facet(BTreeMap<(Option<String>, Option<EventKind>), Sum>);
+
+#[derive(Default)]
+struct Sum {
+    errors: i64,
+    hosts: HashSet<HostId>,
+    meaning: Option<String>,
+}
+
+impl Tallies {
+    pub fn add(&mut self, group: Group) {
+        for (&host, errors) in group.hosts.iter().zip(&group.errors) {
+            *self.hosts.entry(host).or_default() += errors;
+        }
+        self.drivers.add(group.driver.clone(), None, &group);
+        self.models.add(group.model.clone(), None, &group);
+        let sum = self.codes.add(group.code.map(|code| code.to_string()), Some(group.kind), &group);
+        sum.meaning = sum.meaning.take().into_iter().chain(group.code.and(group.meaning)).min();
     }
-    let tallies = by_value.into_iter().map(|((_, value, kind), groups)| {
-        let hosts: HashSet<_> = groups.iter().flat_map(|group| &group.hosts).collect();
-        let meaning = groups.iter().filter_map(|group| group.meaning.as_ref()).min();
-        ErrorTally {
+
+    /// By facet, and then the largest first.
+    pub async fn largest(self, app: &App) -> Result<Vec<ErrorTally>> {
+        let census = census::take(app).await?;
+        let mut known: HashMap<_, _> = (census.hosts().map(|host| host.profile))
+            .filter(|host| self.hosts.contains_key(&host.id))
+            .map(|host| (host.id, (host.name.as_str(), host.simulated)))
+            .collect();
+        let retired: Vec<_> = self.hosts.keys().filter(|host| !known.contains_key(host)).copied().collect();
+        let retired =
+            sqlx::query_as("SELECT id, name, simulated FROM hosts WHERE id = ANY($1)").bind(retired);
+        let retired: Vec<(HostId, String, bool)> = retired.fetch_all(&app.readers).await?;
+        known.extend(retired.iter().map(|(id, name, simulated)| (*id, (name.as_str(), *simulated))));
+
+        let is_simulated = |host: &HostId| known.get(host).is_some_and(|&(_, simulated)| simulated);
+        let hosts = known.iter().map(|(host, &(name, simulated))| (name, self.hosts[host], simulated));
+        let mut tallies = self.codes.largest(ErrorFacet::Code, is_simulated);
+        tallies.extend(self.drivers.largest(ErrorFacet::Driver, is_simulated));
+        tallies.extend(largest_hosts(hosts));
+        tallies.extend(self.models.largest(ErrorFacet::Model, is_simulated));
+        Ok(tallies)
+    }
+}
+
+impl Facet {
+    fn add(&mut self, value: Option<String>, kind: Option<EventKind>, group: &Group) -> &mut Sum {
+        let sum = self.0.entry((value, kind)).or_default();
+        sum.errors += group.total();
+        sum.hosts.extend(&group.hosts);
+        sum
+    }
+
+    fn largest(self, facet: ErrorFacet, is_simulated: impl Fn(&HostId) -> bool) -> Vec<ErrorTally> {
+        let mut sums = Vec::from_iter(self.0);
+        sums.sort_by_key(|((value, _), sum)| (Reverse(sum.errors), value.is_none()));
+        let tallies = sums.into_iter().take(OF_EACH_FACET).map(|((value, kind), sum)| ErrorTally {
             facet,
-            meaning: meaning.filter(|_| kind.is_some() && value.is_some()).cloned(),
             value,
             kind,
-            errors: groups.iter().flat_map(|group| &group.errors).sum(),
-            hosts: hosts.len() as i64,
-            simulated: hosts.into_iter().all(|host| simulated.contains(host)),
-        }
-    });
-    let mut tallies: Vec<_> = tallies.collect();
-    tallies.sort_by_key(|tally| Reverse(tally.errors));
-    tallies.truncate(OF_EACH_FACET);
-    tallies
+            meaning: sum.meaning,
+            errors: sum.errors,
+            hosts: sum.hosts.len() as i64,
+            simulated: sum.hosts.iter().all(&is_simulated),
+        });
+        tallies.collect()
+    }
 }
 
-/// A retired host counts with the one that took its name.
-async fn of_hosts(pool: &PgPool, errors: BTreeMap<HostId, i64>) -> Result<Vec<ErrorTally>> {
-    let (hosts, errors): (Vec<_>, Vec<_>) = errors.into_iter().unzip();
-    let tallies = sqlx::query_as(
-        "SELECT 'host' AS facet, name AS value, NULL AS kind, NULL AS meaning, sum(errors)::bigint AS errors,
-                count(*) AS hosts, bool_and(simulated) AS simulated
-         FROM unnest($1, $2) AS tallies (id, errors) JOIN hosts USING (id)
-         GROUP BY name ORDER BY errors DESC, name LIMIT $3",
-    );
-    Ok(tallies.bind(hosts).bind(errors).bind(OF_EACH_FACET as i64).fetch_all(pool).await?)
+/// Each comes as its name, its errors and whether it is simulated. A retired one counts with any that took its name.
+fn largest_hosts<'a>(hosts: impl ExactSizeIterator<Item = (&'a str, i64, bool)>) -> Vec<ErrorTally> {
+    let mut by_name = HashMap::with_capacity(hosts.len());
+    for (name, errors, simulated) in hosts {
+        let (sum, hosts, are_simulated) = by_name.entry(name).or_insert((0, 0, true));
+        (*sum, *hosts, *are_simulated) = (*sum + errors, *hosts + 1, *are_simulated && simulated);
+    }
+    let mut sums = Vec::from_iter(by_name);
+    let rank = |&(name, (errors, ..)): &(&'a str, (i64, i64, bool))| (Reverse(errors), name);
+    if sums.len() > OF_EACH_FACET {
+        sums.select_nth_unstable_by_key(OF_EACH_FACET, rank);
+        sums.truncate(OF_EACH_FACET);
+    }
+    sums.sort_unstable_by_key(rank);
+    let tallies = sums.into_iter().map(|(name, (errors, hosts, simulated))| ErrorTally {
+        facet: ErrorFacet::Host,
+        value: Some(name.to_owned()),
+        kind: None,
+        meaning: None,
+        errors,
+        hosts,
+        simulated,
+    });
+    tallies.collect()
 }

@@ -22,8 +22,9 @@ const HUSH: &str =
     "UPDATE liveness SET last_report_at = now() + interval '1 hour' FROM bench.size WHERE host_id <= live";
 const CLOSE_LEDGER: &str = "UPDATE ledger SET closed_at = now() + interval '1 hour'";
 const COUNT_ERRORS: &str = "
-    INSERT INTO error_counts (at, host_id, kind, class, code, model, driver, meaning, errors)
-    SELECT date_bin('5 minutes', at, 'epoch'), host_id, kind, class, code, model, driver, min(meaning), sum(count)
+    INSERT INTO error_counts (at, host_id, kind, class, code, model, driver, meaning, errors, common_words, is_varied)
+    SELECT date_bin('5 minutes', at, 'epoch'), host_id, kind, class, code, model, driver, min(meaning), sum(count),
+           words_in_all(words), max(length(words)) > length(words_in_all(words))
     FROM events WHERE class IS NOT NULL GROUP BY 1, 2, 3, 4, 5, 6, 7 ORDER BY 1";
 
 #[derive(sqlx::FromRow)]
