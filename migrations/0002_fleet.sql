@@ -59,9 +59,11 @@ CREATE TABLE past_runs (
 
 -- When each boot began, by the server's clock. A record's time is this plus its time since boot.
 CREATE TABLE boots (
-    host_id  bigint REFERENCES hosts,
-    boot_id  uuid,
-    began_at timestamptz NOT NULL,
+    host_id    bigint REFERENCES hosts,
+    boot_id    uuid,
+    began_at   timestamptz NOT NULL,
+    -- Pairs of an earlier began_at and the time since the boot up to which samples are still dated by it.
+    superseded jsonb NOT NULL DEFAULT '[]',
     PRIMARY KEY (host_id, boot_id)
 );
 
@@ -109,7 +111,9 @@ CREATE FUNCTION note_revision() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
     host bigint;
 BEGIN
-    IF TG_TABLE_NAME = 'hosts' THEN host = NEW.id; ELSE host = NEW.host_id; END IF;
+    IF TG_TABLE_NAME = 'hosts' THEN host = NEW.id;
+    ELSIF TG_NAME = 'gpus_taken' THEN host = OLD.host_id;
+    ELSE host = NEW.host_id; END IF;
     INSERT INTO host_revisions AS known VALUES (host, pg_current_xact_id())
     ON CONFLICT (host_id) DO UPDATE SET revised_by = excluded.revised_by WHERE known.revised_by <> excluded.revised_by;
     RETURN NULL;
@@ -118,6 +122,9 @@ $$;
 CREATE TRIGGER hosts_revised AFTER INSERT OR UPDATE OF name, simulated, revoked, retired_at, inventory, status, label_overrides
     ON hosts FOR EACH ROW EXECUTE FUNCTION note_revision();
 CREATE TRIGGER gpus_revised AFTER INSERT OR UPDATE ON gpus FOR EACH ROW EXECUTE FUNCTION note_revision();
+-- Where two hosts take one card at the same moment, the first loses it without its having been removed.
+CREATE TRIGGER gpus_taken AFTER UPDATE OF host_id ON gpus FOR EACH ROW
+    WHEN (OLD.removed_at IS NULL AND OLD.host_id <> NEW.host_id) EXECUTE FUNCTION note_revision();
 
 -- Telemetry is stored by slot. This is how a card's history follows it.
 CREATE TABLE placements (

@@ -6,6 +6,7 @@ use futures_util::TryStreamExt;
 use gpuward_diagnosis::survey;
 use gpuward_protocol::agent::{Container, DriverStatus, Inventory, Process, Status};
 use gpuward_protocol::{HostId, PciAddress, Timestamp};
+use serde::de::DeserializeOwned;
 use sqlx::PgConnection;
 
 use crate::error::Result;
@@ -61,12 +62,10 @@ struct Row {
     revoked: bool,
     retired: bool,
     loaded_version: Option<String>,
-    #[sqlx(json)]
-    labels: BTreeMap<String, String>,
-    #[sqlx(json)]
-    inventory: Inventory,
-    #[sqlx(json)]
-    status: Status,
+    /// These three are JSON.
+    labels: String,
+    inventory: String,
+    status: String,
 }
 
 /// The hosts whose profiles differ from what a snapshot saw. With no snapshot, all that are not retired.
@@ -98,7 +97,8 @@ impl Profile {
         }
         drop(rows);
         let rows = sqlx::query_as(
-            "SELECT id, name, simulated, revoked, retired_at IS NOT NULL AS retired, loaded_version, labels, inventory, status
+            "SELECT id, name, simulated, revoked, retired_at IS NOT NULL AS retired, loaded_version,
+                    labels::text, inventory::text, status::text
              FROM hosts WHERE id = ANY($1)",
         );
         let profile = |row: Row| Self::new(seats.remove(&row.id).unwrap_or_default(), row);
@@ -107,6 +107,15 @@ impl Profile {
 
     fn new(mut seats: Vec<Seat>, row: Row) -> Self {
         let Row { id, name, simulated, revoked, retired, loaded_version, labels, inventory, status } = row;
+        let labels = readable(&name, "labels", &labels).unwrap_or_default();
+        let inventory = readable(&name, "inventory", &inventory).unwrap_or_default();
+        let status = readable(&name, "status", &status).unwrap_or_else(|| {
+            seats
+                .iter_mut()
+                .filter(|seat| !seat.is_missing())
+                .for_each(|seat| seat.condition = Condition::Unread);
+            Status::default()
+        });
         seats.sort_by_key(|seat| seat.pci);
         for seat in &mut seats {
             let processes = status.slot(seat.pci).and_then(|slot| slot.processes.as_ref());
@@ -153,6 +162,12 @@ impl Profile {
     pub fn is_mismatched(&self) -> bool {
         self.driver_versions().min() != self.driver_versions().max()
     }
+}
+
+/// What is damaged of one host is unknown. It must not hide the whole fleet.
+fn readable<T: DeserializeOwned>(host: &str, part: &str, json: &str) -> Option<T> {
+    let decoded = serde_json::from_str(json);
+    decoded.inspect_err(|error| tracing::error!("cannot read the stored {part} of {host}: {error}")).ok()
 }
 
 /// A pod is its namespace's.

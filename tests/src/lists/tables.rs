@@ -106,6 +106,19 @@ async fn a_change_that_commits_after_later_ones_were_read_is_not_missed() {
 }
 
 #[tokio::test]
+async fn a_damaged_status_hides_only_its_host_and_a_card_that_is_taken_leaves_its_old_one() {
+    let site = Site::start().await;
+    let _hosts = fleet(&site).await;
+    assert_eq!(gpus(&site, "state=unknown").await, "");
+    let changes = r#"UPDATE hosts SET status = '{"slots": 7}' WHERE name = 'a';
+                     UPDATE gpus SET host_id = (SELECT id FROM hosts WHERE name = 'd'), pci = '0000:ff:00'
+                     WHERE uuid = 'GPU-c-1'"#;
+    sqlx::raw_sql(changes).execute(site.server.pool()).await.unwrap();
+    assert_eq!(gpus(&site, "state=unknown&label=rack%3Dr1").await, "a0 a1");
+    assert_eq!(gpus(&site, "model=NVIDIA+A100").await, "c0 d1");
+}
+
+#[tokio::test]
 async fn questions_that_hang_keep_no_report_and_no_count_waiting() {
     let site = Site::start().await;
     let mut host = site.host("a").await;
