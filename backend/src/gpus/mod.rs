@@ -9,7 +9,7 @@ use chrono::TimeDelta;
 use sqlx::PgExecutor;
 
 pub use inventory::{reconcile, remove_all};
-pub use pages::{details_on, routes};
+pub use pages::{details, routes};
 pub use seating::Condition;
 
 use crate::error::{Error, Result};

@@ -6,15 +6,14 @@ use axum::{Extension, Json};
 use gpuward_diagnosis::sharing;
 use gpuward_protocol::Timestamp;
 use gpuward_protocol::agent::Card;
-use gpuward_protocol::api::GpuDetail;
+use gpuward_protocol::api::{GpuDetail, Placement};
 use sqlx::PgConnection;
-use sqlx::types::Json as Jsonb;
 use utoipa_axum::routes;
 
 use super::{inventory, key_of};
 use crate::access::{Access, Caller};
 use crate::app::App;
-use crate::census::{Census, Gpu, Host, Seat};
+use crate::census::{Census, Gpu, Seat};
 use crate::error::{Error, Result};
 use crate::hosts::{self, FRESH_FOR, HostRecord};
 use crate::http::{Path, Routes};
@@ -35,22 +34,8 @@ async fn get_gpu(State(app): State<App>, Path(id): Path<String>) -> Result<Json<
     let seat = find(&mut db, &id).await?;
     let census = Census::of_one(&mut db, seat.host_id, now).await?;
     let host = HostRecord::read(&mut db, seat.host_id).await?;
-    let frame = telemetry::newest_frame(&mut db, host.id, now - FRESH_FOR).await?;
-    Ok(Json(detail(&mut db, Gpu { host: census.host(0), seat: &seat }, &host, frame.as_ref(), now).await?))
-}
-
-pub async fn details_on(
-    db: &mut PgConnection,
-    host: Host<'_>,
-    record: &HostRecord,
-    now: Timestamp,
-) -> Result<Vec<GpuDetail>> {
-    let frame = telemetry::newest_frame(db, host.id, now - FRESH_FOR).await?;
-    let mut details = Vec::new();
-    for seat in &host.profile.seats {
-        details.push(detail(db, Gpu { host, seat }, record, frame.as_ref(), now).await?);
-    }
-    Ok(details)
+    let gpu = Gpu { host: census.host(0), seat: &seat };
+    Ok(Json(details(&mut db, &[gpu], &host, now).await?.pop().ok_or(sqlx::Error::RowNotFound)?))
 }
 
 async fn find(db: &mut PgConnection, id: &str) -> Result<Seat> {
@@ -58,26 +43,48 @@ async fn find(db: &mut PgConnection, id: &str) -> Result<Seat> {
     seat.ok_or_else(|| Error::not_found(format!("GPU {id}")))
 }
 
-async fn detail(
+/// What a census leaves out of a GPU.
+#[derive(sqlx::FromRow)]
+struct Stored {
+    #[sqlx(json(nullable))]
+    card: Option<Card>,
+    #[sqlx(json)]
+    placements: Vec<Placement>,
+}
+
+/// Of some of a host's GPUs, in the same order.
+pub async fn details(
     db: &mut PgConnection,
-    gpu: Gpu<'_>,
+    gpus: &[Gpu<'_>],
+    host: &HostRecord,
+    now: Timestamp,
+) -> Result<Vec<GpuDetail>> {
+    let stored = sqlx::query_as(
+        "SELECT card, to_json(ARRAY(
+                    SELECT json_build_object('host', name, 'pci', pci, 'since', since, 'until', until)
+                    FROM placements JOIN hosts ON hosts.id = host_id WHERE gpu_id = gpus.id ORDER BY placements.id DESC
+                )) AS placements
+         FROM unnest($1::text[]) WITH ORDINALITY AS wanted (public_id, place) LEFT JOIN gpus USING (public_id) ORDER BY place",
+    );
+    let ids: Vec<_> = gpus.iter().map(|gpu| gpu.seat.id.as_str()).collect();
+    let stored: Vec<Stored> = stored.bind(ids).fetch_all(&mut *db).await?;
+    let frame = telemetry::newest_frame(db, host.id, now - FRESH_FOR).await?;
+    Ok(gpus.iter().zip(stored).map(|(gpu, stored)| detail(gpu, stored, host, frame.as_ref(), now)).collect())
+}
+
+fn detail(
+    gpu: &Gpu,
+    Stored { card, placements }: Stored,
     host: &HostRecord,
     frame: Option<&StoredFrame>,
     now: Timestamp,
-) -> Result<GpuDetail> {
+) -> GpuDetail {
     let (expected, gpu) = (gpu.expected, gpu.described());
-    let stored = sqlx::query_as("SELECT id, card FROM gpus WHERE public_id = $1").bind(&gpu.id);
-    let (key, card): (i64, Option<Jsonb<Card>>) = stored.fetch_one(&mut *db).await?;
-    let card = card.map(|card| card.0);
     let status = host.status.slot(gpu.pci).filter(|_| expected && host.is_reporting(now));
     let frame = frame.filter(|_| status.is_some() && !gpu.missing);
     let (sampled_at, sample) = frame.and_then(|frame| Some((frame.at(), frame.sample(gpu.pci)?))).unzip();
     let values = sample.into_iter().flat_map(|sample| sample.iter());
-    let placements = sqlx::query_as(
-        "SELECT hosts.name AS host, pci, since, until FROM placements JOIN hosts ON hosts.id = host_id
-         WHERE gpu_id = $1 ORDER BY placements.id DESC",
-    );
-    Ok(GpuDetail {
+    GpuDetail {
         sharing: card
             .as_ref()
             .map(|card| sharing::options(card, &host.inventory.versions))
@@ -87,9 +94,9 @@ async fn detail(
         metrics: values.map(|(metric, value)| (metric, metric.scale(value as f64))).collect(),
         sampled_at,
         probe: host.probes.iter().find(|probe| expected && probe.result.pci == Some(gpu.pci)).cloned(),
-        placements: placements.bind(key).fetch_all(db).await?,
+        placements,
         gpu,
-    })
+    }
 }
 
 /// Stop expecting a GPU that has been taken out. Its history stays

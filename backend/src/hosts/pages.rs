@@ -31,12 +31,13 @@ async fn get_host(State(app): State<App>, Path(name): Path<String>) -> Result<Js
     let id = id.ok_or_else(|| Error::not_found(format!("host called {name}")))?;
     let (census, record) = (Census::of_one(&mut db, id, now).await?, HostRecord::read(&mut db, id).await?);
     let host = census.host(0);
+    let gpus: Vec<_> = host.gpus().collect();
     let view = record.view(!record.is_reporting(now));
     let ladder = health::ladder(&view);
     Ok(Json(HostDetail {
         host: host.described(),
         booted_at: record.liveness.as_ref().map(|liveness| liveness.booted_at),
-        gpu_details: gpus::details_on(&mut db, host, &record, now).await?,
+        gpu_details: gpus::details(&mut db, &gpus, &record, now).await?,
         checks: health::checks(&view, &ladder, record.last_heard_at()),
         breakdown: super::timeline::breakdown(&mut db, record.id, &ladder).await?,
         ladder,

@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::criteria::{Criteria, OfGpus, OfHosts, place_in};
-use super::table::{Column, Key, Sorting, Table, cell};
+use super::table::{Column, Key, Keyed, Sorting, Table, cell};
 use crate::access::Access;
 use crate::app::App;
 use crate::census::{Census, Gpu};
@@ -78,6 +78,19 @@ fn gpu_at(census: &Census, (host, seat): Spot) -> Gpu<'_> {
     Gpu { host, seat: &host.profile.seats[seat] }
 }
 
+fn key<'a>(gpu: &Gpu<'a>, column: Column) -> Option<Key<'a>> {
+    match column {
+        Column::Host => None,
+        Column::State => Some(Key::Number(gpu.state() as i64)),
+        Column::Model => Some(Key::Text(gpu.seat.model.as_ref()?.into())),
+        Column::Driver => Key::version(gpu.host.loaded_version.as_ref()?),
+        Column::Utilization => gpu.readings().utilization.map(Key::number),
+        Column::Temperature => gpu.readings().temperature.map(Key::number),
+        Column::Power => gpu.readings().power.map(Key::number),
+        Column::Free => gpu.memory_free_mib().map(Key::Number),
+    }
+}
+
 impl Table for Gpus {
     type Spot = Spot;
     type Row = ListedGpu;
@@ -103,34 +116,22 @@ impl Table for Gpus {
         "memory_mib",
     ];
 
-    fn spots(&self, census: &Census) -> impl Iterator<Item = Spot> {
+    fn keyed<'a>(&self, census: &'a Census, column: Column) -> impl Iterator<Item = Keyed<'a, Spot>> {
         let Self { names, criteria: Criteria(of_hosts, of_gpus) } = self;
+        let admits_all = *of_gpus == OfGpus::default() && names.search.is_none();
         let hosts = census.hosts().enumerate().filter(|(_, host)| {
             names.host.as_ref().is_none_or(|name| *name == host.name) && of_hosts.admit(host)
         });
         hosts.flat_map(move |(place, host)| {
-            let gpus = host.gpus().enumerate().filter(move |(_, gpu)| of_gpus.admit(gpu) && names.admit(gpu));
-            gpus.map(move |(seat, _)| (place, seat))
+            let gpus = host.gpus().enumerate();
+            let gpus = gpus.filter(move |(_, gpu)| admits_all || of_gpus.admit(gpu) && names.admit(gpu));
+            gpus.map(move |(seat, gpu)| (key(&gpu, column), (place, seat)))
         })
     }
 
     fn name(census: &Census, spot: Spot) -> (&str, Option<PciAddress>) {
         let gpu = gpu_at(census, spot);
         (&gpu.host.profile.name, Some(gpu.pci))
-    }
-
-    fn key(census: &Census, spot: Spot, column: Column) -> Option<Key<'_>> {
-        let gpu = || gpu_at(census, spot);
-        match column {
-            Column::Host => None,
-            Column::State => Some(Key::Number(gpu().state() as i64)),
-            Column::Model => Some(Key::Text(gpu().seat.model.as_ref()?.into())),
-            Column::Driver => Key::version(gpu().host.loaded_version.as_ref()?),
-            Column::Utilization => gpu().readings().utilization.map(Key::number),
-            Column::Temperature => gpu().readings().temperature.map(Key::number),
-            Column::Power => gpu().readings().power.map(Key::number),
-            Column::Free => gpu().memory_free_mib().map(Key::Number),
-        }
     }
 
     fn row(&self, census: &Census, spot: Spot) -> ListedGpu {

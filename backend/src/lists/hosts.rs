@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 use utoipa_axum::routes;
 
 use super::criteria::{Criteria, OfGpus, OfHosts, place_in};
-use super::table::{Column, Key, Sorting, Table, cell};
+use super::table::{Column, Key, Keyed, Sorting, Table, cell};
 use crate::access::Access;
 use crate::app::App;
 use crate::census::{Census, Host, mean};
@@ -86,6 +86,19 @@ fn most_memory_free(host: Host) -> Option<i64> {
     host.gpus().filter_map(|gpu| gpu.memory_free_mib()).max()
 }
 
+fn key(host: Host<'_>, column: Column) -> Option<Key<'_>> {
+    match column {
+        Column::Host => None,
+        Column::State => host.gpus().map(|gpu| gpu.state() as i64).min().map(Key::Number),
+        Column::Model => Some(Key::Text(host.gpus().filter_map(|gpu| gpu.seat.model.as_ref()).min()?.into())),
+        Column::Driver => Key::version(host.loaded_version.as_ref()?),
+        Column::Utilization => mean_utilization(host).map(Key::number),
+        Column::Temperature => highest_temperature(host).map(Key::number),
+        Column::Power => total_power(host).map(Key::number),
+        Column::Free => most_memory_free(host).map(Key::Number),
+    }
+}
+
 impl Table for Hosts {
     type Spot = usize;
     type Row = ListedHost;
@@ -117,32 +130,16 @@ impl Table for Hosts {
         "most_memory_free_mib",
     ];
 
-    fn spots(&self, census: &Census) -> impl Iterator<Item = usize> {
+    fn keyed<'a>(&self, census: &'a Census, column: Column) -> impl Iterator<Item = Keyed<'a, usize>> {
         let part = self.name.search.as_deref().unwrap_or_default();
         let hosts = census.hosts().enumerate();
         hosts
             .filter(|(_, host)| place_in(&host.name, part).is_some() && self.criteria.admit(host))
-            .map(|(spot, _)| spot)
+            .map(move |(spot, host)| (key(host, column), spot))
     }
 
     fn name(census: &Census, spot: usize) -> (&str, Option<PciAddress>) {
         (&census.host(spot).profile.name, None)
-    }
-
-    fn key(census: &Census, spot: usize, column: Column) -> Option<Key<'_>> {
-        let host = census.host(spot);
-        match column {
-            Column::Host => None,
-            Column::State => host.gpus().map(|gpu| gpu.state() as i64).min().map(Key::Number),
-            Column::Model => {
-                Some(Key::Text(host.gpus().filter_map(|gpu| gpu.seat.model.as_ref()).min()?.into()))
-            }
-            Column::Driver => Key::version(host.loaded_version.as_ref()?),
-            Column::Utilization => mean_utilization(host).map(Key::number),
-            Column::Temperature => highest_temperature(host).map(Key::number),
-            Column::Power => total_power(host).map(Key::number),
-            Column::Free => most_memory_free(host).map(Key::Number),
-        }
     }
 
     fn row(&self, census: &Census, spot: usize) -> ListedHost {

@@ -28,15 +28,15 @@ pub trait Table: Send + 'static {
     const NAME: &str;
     const HEADINGS: &[&str];
 
-    /// The rows that pass the filters.
-    fn spots(&self, census: &Census) -> impl Iterator<Item = Self::Spot>;
+    /// The rows that pass the filters. A key is null for what is not known, and for [`Column::Host`].
+    fn keyed<'a>(&self, census: &'a Census, column: Column) -> impl Iterator<Item = Keyed<'a, Self::Spot>>;
     /// What finds a row again in a later census.
     fn name(census: &Census, spot: Self::Spot) -> (&str, Option<PciAddress>);
-    /// Null for what is not known, and for [`Column::Host`].
-    fn key(census: &Census, spot: Self::Spot, column: Column) -> Option<Key<'_>>;
     fn row(&self, census: &Census, spot: Self::Spot) -> Self::Row;
     fn cells(row: Self::Row) -> Vec<String>;
 }
+
+pub type Keyed<'a, Spot> = (Option<Key<'a>>, Spot);
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Column {
@@ -106,13 +106,12 @@ impl Sorting {
             return Err(Error::invalid("The cursor came from a list with another `sort`."));
         }
         census::examine(app, move |census| {
-            let cursor = |spot| -> Cursor {
-                let (host, pci) = T::name(census, spot);
-                (order, T::key(census, spot, order.column), host.into(), pci)
-            };
-            let spots = order.first(&table, census, after, paging.limit() + 1);
-            let Page { items, next } = paging.page_of(spots, |&spot| cursor(spot))?;
-            Ok(Page { items: items.into_iter().map(|spot| table.row(census, spot)).collect(), next })
+            let rows = order.first(&table, census, after, paging.limit() + 1);
+            let Page { items, next } = paging.page_of(rows, |(key, spot)| -> Cursor {
+                let (host, pci) = T::name(census, *spot);
+                (order, key.clone(), host.into(), pci)
+            })?;
+            Ok(Page { items: items.into_iter().map(|(_, spot)| table.row(census, spot)).collect(), next })
         })
         .await
     }
@@ -121,7 +120,8 @@ impl Sorting {
     pub async fn csv<T: Table>(&self, app: &App, table: T) -> Result<Response> {
         let order = self.order()?;
         let sort = move |census: &Arc<Census>| {
-            Ok((census.clone(), order.first(&table, census, None, usize::MAX), table))
+            let spots = order.first(&table, census, None, usize::MAX).into_iter().map(|(_, spot)| spot);
+            Ok((census.clone(), Vec::from_iter(spots), table))
         };
         let (census, spots, table) = census::examine(app, sort).await?;
         let name = format!("{}-{}.csv", T::NAME, census.at.format("%Y%m%dT%H%MZ"));
@@ -149,28 +149,20 @@ impl Sorting {
 
 impl Order {
     /// Up to `count` rows that follow a cursor, in this order.
-    fn first<T: Table>(
+    fn first<'a, T: Table>(
         self,
         table: &T,
-        census: &Census,
+        census: &'a Census,
         after: Option<Cursor>,
         count: usize,
-    ) -> Vec<T::Spot> {
-        let is_beyond = |(key, spot): &(_, _)| {
+    ) -> Vec<Keyed<'a, T::Spot>> {
+        let is_beyond = |(key, spot): &Keyed<T::Spot>| {
             after.as_ref().is_none_or(|(_, last_key, host, pci)| {
                 self.compare(key, last_key, || T::name(census, *spot).cmp(&(host.as_ref(), *pci))).is_gt()
             })
         };
-        let keyed = table.spots(census).map(|spot| (T::key(census, spot, self.column), spot));
-        let mut keyed: Vec<_> = keyed.filter(is_beyond).collect();
-        let compare =
-            |one: &(_, T::Spot), other: &(_, T::Spot)| self.compare(&one.0, &other.0, || one.1.cmp(&other.1));
-        if count < keyed.len() {
-            keyed.select_nth_unstable_by(count, compare);
-            keyed.truncate(count);
-        }
-        keyed.sort_unstable_by(compare);
-        keyed.into_iter().map(|(_, spot)| spot).collect()
+        let rows = table.keyed(census, self.column).filter(is_beyond);
+        least(rows, count, |one, other| self.compare(&one.0, &other.0, || one.1.cmp(&other.1)))
     }
 
     fn compare(self, one: &Option<Key>, other: &Option<Key>, by_name: impl FnOnce() -> Ordering) -> Ordering {
@@ -184,7 +176,41 @@ impl Order {
     }
 }
 
+/// The `count` least items, in order. It holds about twice that many, and most items cost one comparison.
+fn least<T>(items: impl Iterator<Item = T>, count: usize, compare: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
+    let (mut kept, mut has_bound) = (Vec::new(), false);
+    items.for_each(|item| {
+        if has_bound && compare(&item, &kept[count]).is_ge() {
+            return;
+        }
+        kept.push(item);
+        if kept.len() / 2 > count {
+            kept.select_nth_unstable_by(count, &compare);
+            kept.truncate(count + 1);
+            has_bound = true;
+        }
+    });
+    kept.sort_unstable_by(compare);
+    kept.truncate(count);
+    kept
+}
+
 /// What is not known is an empty cell, and never a zero.
 pub fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn the_least_are_the_first_of_a_full_sort(mut items: Vec<u8>, count in 0..20_usize) {
+            let found = least(items.iter().copied(), count, u8::cmp);
+            items.sort_unstable();
+            items.truncate(count);
+            assert_eq!(found, items);
+        }
+    }
 }
