@@ -23,6 +23,7 @@ const TARGET: Duration = Duration::from_millis(100);
 /// For how long the CPU is measured, without browsers and with them.
 const METERED: Duration = Duration::from_secs(15);
 
+/// Times each of the dashboard's queries, in a large fleet with a long history and many browsers
 #[derive(clap::Args)]
 pub struct Options {
     /// Hosts of 8 GPUs

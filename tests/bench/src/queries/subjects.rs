@@ -26,7 +26,7 @@ impl Subject {
         let subjects = sqlx::query_as(
             "SELECT name AS host, labels ->> 'rack' AS rack, public_id AS gpu, card ->> 'serial' AS serial,
                     (100000 + burst)::text AS pid, incident::text, repairs.id::text AS repair,
-                    (SELECT public_id FROM gpus WHERE id = 1 + burst * 7919 % ($1 * 8)) AS charted, running.*
+                    (SELECT public_id FROM gpus WHERE id = 1 + burst * 7919::bigint % ($1 * 8)) AS charted, running.*
              FROM bench.bursts JOIN repairs ON incident_id = incident JOIN hosts ON hosts.id = host JOIN gpus ON gpus.id = gpu_id,
                   LATERAL (SELECT job_id::text AS job, owner AS user FROM uses JOIN jobs ON jobs.id = job_id
                            WHERE until IS NULL AND host_id >= host / 2 + $1 + 1 ORDER BY host_id LIMIT 1) running
