@@ -1,24 +1,24 @@
 //! The uplink over HTTP.
 
 use std::error::Error;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use async_trait::async_trait;
 use gpuward_protocol::agent::{
     ACTIONS_PATH, ActionPoll, CHECKSUM_HEADER, ENROL_PATH, Enrolled, Enrolment, REPORT_PATH, Receipt, Report,
     UPGRADE_PATH, limits,
 };
 use gpuward_protocol::api::ProblemCode;
-use reqwest::{RequestBuilder, Response, StatusCode, header, redirect};
+use reqwest::{RequestBuilder, Response, StatusCode, header};
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::{Address, Failure, Offer, Uplink, tls};
+use super::connections::{Connections, REQUEST_TIMEOUT};
+use super::{Address, Failure, Offer, Uplink};
 use crate::text::clip;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// Far more than any answer of the server's, and little enough that a wrong one cannot fill memory.
 const ANSWER_BYTES: usize = 256 << 10;
 const PROGRAM_BYTES: usize = 256 << 20;
@@ -35,30 +35,31 @@ struct Problem {
 #[derive(Debug, Clone)]
 pub struct Client {
     address: Address,
-    http: reqwest::Client,
+    connections: Arc<Mutex<Connections>>,
 }
 
 impl Client {
     pub fn new(address: &Address) -> anyhow::Result<Self> {
         address.check()?;
-        let mut builder = reqwest::Client::builder()
-            .user_agent(concat!("gpuward-agent/", env!("CARGO_PKG_VERSION")))
-            .tls_backend_preconfigured(tls::config(address)?)
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(REQUEST_TIMEOUT)
-            .http2_keep_alive_interval(REQUEST_TIMEOUT)
-            .http2_keep_alive_timeout(CONNECT_TIMEOUT);
-        if address.is_loopback() {
-            builder = builder.no_proxy();
-        }
-        Ok(Self { address: address.clone(), http: builder.build().context("cannot set up HTTP")? })
+        Ok(Self { address: address.clone(), connections: Arc::new(Mutex::new(Connections::new(address)?)) })
+    }
+
+    fn connections(&self) -> MutexGuard<'_, Connections> {
+        self.connections.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn get(&self, path: &str) -> RequestBuilder {
+        self.connections().http.get(self.address.url(path))
+    }
+
+    fn post(&self, path: &str) -> RequestBuilder {
+        self.connections().http.post(self.address.url(path))
     }
 
     /// The server's agent for this host's architecture, with its checksum checked.
     pub(crate) async fn program(&self, credential: &str) -> anyhow::Result<Vec<u8>> {
-        let url = self.address.url(&format!("{UPGRADE_PATH}/{}", std::env::consts::ARCH));
-        let request = self.http.get(url).bearer_auth(credential).timeout(PROGRAM_TIMEOUT);
+        let path = format!("{UPGRADE_PATH}/{}", std::env::consts::ARCH);
+        let request = self.get(&path).bearer_auth(credential).timeout(PROGRAM_TIMEOUT);
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let stated = response.headers().get(CHECKSUM_HEADER).cloned();
         let (_, program) = self.receive(response, PROGRAM_BYTES).await?;
@@ -145,13 +146,20 @@ impl Client {
 #[async_trait]
 impl Uplink for Client {
     async fn enrol(&self, join_token: &str, enrolment: &Enrolment) -> Result<Enrolled, Failure> {
-        let request = self.http.post(self.address.url(ENROL_PATH)).bearer_auth(join_token).json(enrolment);
+        let request = self.post(ENROL_PATH).bearer_auth(join_token).json(enrolment);
         self.parse(&self.send(request).await?.1)
     }
 
     async fn report(&self, credential: &str, report: &Report) -> Result<Receipt, Failure> {
-        let request = self.http.post(self.address.url(REPORT_PATH)).bearer_auth(credential).json(report);
-        let answer: serde_json::Value = self.parse(&self.send(request).await?.1)?;
+        let request = self.post(REPORT_PATH).bearer_auth(credential).json(report);
+        let answer = self.send(request).await;
+        match answer.as_ref().map_err(|failure| failure.code) {
+            Err(None | Some(ProblemCode::Unavailable | ProblemCode::Internal)) => {
+                self.connections().note_failure(&self.address);
+            }
+            _ => self.connections().note_success(),
+        }
+        let answer: serde_json::Value = self.parse(&answer?.1)?;
         // Every field of a receipt has a default, so without this any JSON would empty the spool.
         if answer.get("wants_state").is_none() {
             return Err(self.stranger());
@@ -160,7 +168,7 @@ impl Uplink for Client {
     }
 
     async fn next_action(&self, credential: &str, poll: &ActionPoll) -> Result<Option<Offer>, Failure> {
-        let request = self.http.get(self.address.url(ACTIONS_PATH)).bearer_auth(credential).query(poll);
+        let request = self.get(ACTIONS_PATH).bearer_auth(credential).query(poll);
         match self.send(request.timeout(limits::ACTION_POLL + REQUEST_TIMEOUT)).await? {
             (StatusCode::NO_CONTENT, _) => Ok(None),
             (_, body) => self.parse(&body).map(Some),

@@ -2,6 +2,7 @@
 
 mod address;
 mod client;
+mod connections;
 #[cfg(test)]
 mod tests;
 mod tls;

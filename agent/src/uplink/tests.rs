@@ -1,6 +1,8 @@
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::ConnectInfo;
 use axum::http::{StatusCode, header};
 use gpuward_protocol::agent::Run;
 use rustls::pki_types::PrivateKeyDer;
@@ -44,6 +46,23 @@ async fn only_a_receipt_acknowledges() {
         let failure = report(&answering(status, body).await).await.unwrap_err();
         assert!(failure.code.is_none() && failure.cause.contains("--server"), "{failure}");
     }
+}
+
+#[tokio::test]
+async fn a_connection_that_only_fails_is_left_for_a_new_one() {
+    let (listener, address) = listen("http").await;
+    let name_the_caller = async |ConnectInfo(caller): ConnectInfo<SocketAddr>| {
+        (StatusCode::SERVICE_UNAVAILABLE, format!(r#"{{"code":"unavailable","detail":"{caller}"}}"#))
+    };
+    let service = Router::new().fallback(name_the_caller).into_make_service_with_connect_info::<SocketAddr>();
+    tokio::spawn(axum::serve(listener, service).into_future());
+    let client = Client::new(&address).unwrap();
+    let first = report(&client).await;
+    tokio::time::pause();
+    tokio::time::advance(connections::PATIENCE).await;
+    tokio::time::resume();
+    assert_eq!(report(&client).await, first);
+    assert_ne!(report(&client).await, first);
 }
 
 #[tokio::test]
