@@ -94,7 +94,9 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Demo(options) => demo::run(options, &stop).await,
         Command::Simulate(options) => gpuward_simulator::run(options, stop).await,
         Command::Database(command) => until(&stop, crate::backup::commands::run(command)).await,
-        Command::RecoverAdmin(options) => output::print(&crate::access::recover_admin(options).await?),
+        Command::RecoverAdmin(options) => {
+            output::print(&until(&stop, crate::access::recover_admin(options)).await?)
+        }
         Command::Status(options) => until(&stop, status::run(options)).await,
         Command::Hosts(options) => until(&stop, hosts::run(options)).await,
         Command::Gpus(options) => until(&stop, gpus::run(options)).await,
