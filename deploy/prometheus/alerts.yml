@@ -8,6 +8,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer, or cannot reach its database"
+      - alert: GpuwardCannotCountTheFleet
+        expr: gpuward_scrape_complete == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read the fleet's counts, so stuck notices would go unseen"
       - alert: GpuwardAlertsAreStuck
         expr: max by (channel) (gpuward_outbox_lag_seconds) > 600
         labels: {severity: critical}

@@ -24,6 +24,7 @@ async fn a_host_is_a_target_whose_metrics_go_when_they_are_stale() {
     let mut host = ScriptedHost::new(&site, "node-1");
     let labels = [("topology.example/rack", "r12"), ("__address__", "elsewhere:80"), ("instance", "node-2")];
     host.inventory.labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    host.inventory.labels.insert("topology.example.rack".into(), "r1".into());
     host.inventory.cards[1].mig_instances =
         vec![MigInstance { uuid: "MIG-1".into(), gpu_instance: Some(5), profile: None, memory_mib: None }];
     host.enrol().await.ok();
@@ -32,7 +33,8 @@ async fn a_host_is_a_target_whose_metrics_go_when_they_are_stale() {
     let targets: Value = site.get("/metrics/targets").await.json();
     let labels = json!({
         "__metrics_path__": PAGE, "instance": "node-1",
-        "label_topology_example_rack": "r12", "label___address__": "elsewhere:80", "label_instance": "node-2",
+        "label_topology_example_rack": "r1", "label_topology_example_rack_": "r12",
+        "label___address__": "elsewhere:80", "label_instance": "node-2",
     });
     assert_eq!(targets, json!([{"targets": [site.server.address()], "labels": labels}]));
     site.get("/metrics/hosts/node-2").await.refused(ProblemCode::NotFound, "host called node-2");
@@ -110,6 +112,11 @@ async fn the_server_counts_its_work_and_the_fleet_under_a_bounded_set_of_labels(
     {
         assert!(own(name, "").await[0] > 0.0, "{name}");
     }
+
+    assert_eq!(own("gpuward_scrape_complete", "").await, [1.0]);
+    sqlx::query("ALTER TABLE channels RENAME TO nowhere").execute(site.server.pool()).await.unwrap();
+    assert_eq!(own("gpuward_scrape_complete", "").await, [0.0]);
+    assert_eq!(own("gpuward_outbox_pending", "").await, [0.0; 0]);
 
     let packer = r#"worker="packing telemetry""#;
     eventually("a pass is counted", async || own("gpuward_worker_passes_total", packer).await.pop()).await;

@@ -7,6 +7,7 @@ mod process;
 mod targets;
 
 use std::io::Write;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, header};
@@ -15,14 +16,20 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use gpuward_diagnosis::exposition::CONTENT_TYPE;
 use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
+use tokio::time::timeout;
 use utoipa_axum::routes;
 
 pub use meters::Meters;
+pub use targets::host_labels;
 
 use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Routes, accepts};
+use crate::telemetry::RemoteStore;
+
+/// Half of the time that Prometheus gives a scrape by default.
+const DATABASE_WAIT: Duration = Duration::from_secs(5);
 
 pub fn routes(routes: &mut Routes) {
     routes
@@ -36,12 +43,27 @@ pub fn routes(routes: &mut Routes) {
 async fn get_server_metrics(State(app): State<App>, request: HeaderMap) -> Result<Response> {
     let snapshot = Snapshot::default();
     process::measure(&app, &snapshot)?;
-    fleet::measure(&app, &snapshot).await?;
+    let reading = timeout(DATABASE_WAIT, read_database(&app, &snapshot)).await;
+    let reading = reading.unwrap_or_else(|late| Err(Error::Internal(late.into())));
+    let is_whole = reading.inspect_err(|error| tracing::warn!("/metrics lacks some counts: {error}")).is_ok();
+    let help = "Whether this scrape has everything that is read from the database.";
+    snapshot.gauge("gpuward_scrape_complete", help, Some(u8::from(is_whole).into()))?;
     let mut families = [app.meters.gather(), snapshot.0.gather()].concat();
-    if let Some(store) = &app.remote {
-        families.extend(store.measure(&app).await?);
-    }
+    families.extend(app.remote.iter().flat_map(RemoteStore::counters));
     Ok(page(&request, TextEncoder::new().encode_to_string(&families)?))
+}
+
+/// When this fails, the server's own metrics are wanted most.
+async fn read_database(app: &App, snapshot: &Snapshot) -> Result<()> {
+    fleet::measure(app, snapshot).await?;
+    if app.remote.is_some() {
+        let (lag, bytes) = RemoteStore::measure_queue(app).await?;
+        let help = "How long the oldest unsent frame has waited.";
+        snapshot.gauge("gpuward_remote_lag_seconds", help, Some(lag.as_seconds_f64().max(0.0)))?;
+        let help = "The queue's size on the database's disk.";
+        snapshot.gauge("gpuward_remote_queue_bytes", help, Some(bytes as f64))?;
+    }
+    Ok(())
 }
 
 /// The metrics that are read afresh for one scrape, so that none can outlive its cause.

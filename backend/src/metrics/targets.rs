@@ -38,7 +38,7 @@ pub async fn list_scrape_targets(
             .await?;
     let address = address(&app.site, &uri, &request);
     let targets = hosts.into_iter().map(|(name, simulated, own)| {
-        let mut labels: Labels = own.0.into_iter().map(|(key, value)| (label_name(&key), value)).collect();
+        let mut labels = host_labels(&own);
         labels.insert("__metrics_path__".to_owned(), format!("/metrics/hosts/{}", name.replace('/', SLASH)));
         labels.insert("instance".to_owned(), name);
         labels.extend(simulated.then(|| ("simulated".to_owned(), "true".to_owned())));
@@ -58,7 +58,20 @@ fn address(site: &Site, uri: &Uri, request: &HeaderMap) -> String {
     }
 }
 
+/// A host's labels under names that Prometheus and Alertmanager take.
+///
 /// The prefix keeps a host from setting `__address__`, which would send Prometheus's token elsewhere.
-fn label_name(key: &str) -> String {
-    format!("label_{}", key.replace(|character: char| !character.is_ascii_alphanumeric(), "_"))
+pub fn host_labels(own: &Labels) -> Labels {
+    let is_foreign = |character: char| !character.is_ascii_alphanumeric() && character != '_';
+    // A key that needs no change has the first claim to its name.
+    let (changed, plain): (Vec<_>, Vec<_>) = own.iter().partition(|(key, _)| key.contains(is_foreign));
+    let mut labels = Labels::new();
+    for (key, value) in plain.into_iter().chain(changed) {
+        let mut name = format!("label_{}", key.replace(is_foreign, "_"));
+        while labels.contains_key(&name) {
+            name.push('_');
+        }
+        labels.insert(name, value.clone());
+    }
+    labels
 }

@@ -144,8 +144,7 @@ fn labels(message: &Message) -> Texts {
         ("class", incident.map(|incident| incident.class.to_string())),
         ("notice", (message.phase == Phase::Once).then(|| message.thread.clone())),
     ];
-    // A host gives its own labels, so the prefix keeps it from setting ours.
-    let hosts = message.labels.iter().map(|(key, value)| (format!("label_{}", name_of(key)), value.clone()));
+    let hosts = crate::metrics::host_labels(&message.labels);
     let own = own.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?)));
     own.chain(hosts).map(|(key, value)| (key, fit(&value, 255, defused))).collect()
 }

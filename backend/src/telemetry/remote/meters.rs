@@ -7,7 +7,7 @@ use chrono::TimeDelta;
 use gpuward_protocol::Timestamp;
 use prometheus::core::Collector;
 use prometheus::proto::MetricFamily;
-use prometheus::{Gauge, IntCounterVec, Opts};
+use prometheus::{IntCounterVec, Opts};
 
 use super::client::Failure;
 use super::{RemoteStore, queue};
@@ -90,16 +90,16 @@ impl Meters {
 
 impl RemoteStore {
     /// Its part of the server's own metrics.
-    pub async fn measure(&self, app: &App) -> Result<Vec<MetricFamily>> {
+    pub fn counters(&self) -> Vec<MetricFamily> {
+        let families = [self.meters.values.collect(), self.meters.requests.collect()];
+        families.into_iter().flatten().filter(|family| !family.get_metric().is_empty()).collect()
+    }
+
+    /// How long the oldest unsent frame has waited, and the queue's bytes on disk.
+    pub async fn measure_queue(app: &App) -> Result<(TimeDelta, i64)> {
         let now = app.clock.now();
         let oldest = queue::waiting(&app.readers).await?.first().map_or(now, |lane| lane.oldest);
-        let lag = Gauge::new("gpuward_remote_lag_seconds", "How long the oldest unsent frame has waited.")?;
-        lag.set((now - oldest).as_seconds_f64().max(0.0));
-        let size = sqlx::query_scalar::<_, i64>("SELECT pg_total_relation_size('remote_queue')");
-        let bytes = Gauge::new("gpuward_remote_queue_bytes", "The queue's size on the database's disk.")?;
-        bytes.set(size.fetch_one(&app.readers).await? as f64);
-        let families =
-            [self.meters.values.collect(), self.meters.requests.collect(), lag.collect(), bytes.collect()];
-        Ok(families.into_iter().flatten().filter(|family| !family.get_metric().is_empty()).collect())
+        let size = sqlx::query_scalar("SELECT pg_total_relation_size('remote_queue')");
+        Ok((now - oldest, size.fetch_one(&app.readers).await?))
     }
 }
