@@ -7,6 +7,7 @@ mod deliveries;
 mod destination;
 mod disabling;
 mod endpoint;
+mod folding;
 pub mod heartbeat;
 mod message;
 mod muted;

@@ -6,6 +6,7 @@ use serde::Serialize;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use super::folding::{Fold, fold};
 use super::muted;
 use crate::error::Result;
 use crate::repairs;
@@ -32,16 +33,38 @@ pub async fn tell(
 ) -> Result<()> {
     // A script that drains hosts must hear of every hold on them, and during planned work most of all.
     let cause = incident.filter(|_| kind.topic() != Some(Topic::Holds));
-    let channels = subscribers(work.db(), kind, Some(host), cause).await?;
+    let mut channels = subscribers(work.db(), kind, Some(host), cause).await?;
     if channels.is_empty() {
         return Ok(());
     }
     if kind.topic() != Some(Topic::Holds) && muted::is_muted(work, host, incident).await? {
         return muted::keep(work, host, incident, kind, summary).await;
     }
+    if let Some(incident) = cause
+        && let Some(Fold { parent, owed }) = fold(work, incident, kind, &mut channels).await?
+    {
+        let summary = format!(
+            "{summary} More hosts of incident {parent} may follow. For up to an hour this notice stands for them."
+        );
+        queue_for_host(work, &owed, host, Some(parent), kind, &summary).await?;
+    }
+    queue_for_host(work, &channels, host, incident, kind, summary).await
+}
+
+async fn queue_for_host(
+    work: &mut Work,
+    channels: &[i64],
+    host: HostId,
+    incident: Option<IncidentId>,
+    kind: NoticeKind,
+    summary: &str,
+) -> Result<()> {
+    if channels.is_empty() {
+        return Ok(());
+    }
     let envelope = Envelope { host: Some(host), incident, ..Envelope::default() };
     let notice = host_notice(work, host, incident, kind, summary).await?;
-    queue(work, &channels, kind, &envelope, &notice).await
+    queue(work, channels, kind, &envelope, &notice).await
 }
 
 /// Tells of something that no one host is the subject of. No filter, window or silence keeps it back.

@@ -3,12 +3,12 @@
 use chrono::TimeDelta;
 use gpuward_protocol::Class;
 use gpuward_protocol::api::NoticeKind::Opened;
-use gpuward_protocol::api::{MaintenanceWindow, Silence};
+use gpuward_protocol::api::{HostNotice, MaintenanceWindow, Silence};
 use serde_json::json;
 
 use super::routing::{channel, silence, storm_of, told, told_of, until_told};
-use super::{rack, strike};
-use crate::support::Site;
+use super::{path, rack, strike};
+use crate::support::{Receiver, Site, eventually};
 
 #[tokio::test]
 async fn neither_overlapping_mutes_nor_a_change_of_class_loses_a_beginning() {
@@ -53,4 +53,27 @@ async fn an_odd_one_out_is_not_buried_in_the_storm_that_it_comes_with() {
     let mut opened: Vec<_> = told(&site, &all).await.iter().map(|notice| notice.data.id).collect();
     opened.sort();
     assert_eq!(opened, [odd.id, storm.id]);
+}
+
+#[tokio::test]
+async fn a_storms_calls_for_a_person_end_in_one_that_stands_for_the_rest() {
+    let site = Site::start().await;
+    let attention = Receiver::subscribe_with(&site, json!({"topics": ["attention"]})).await;
+    let mut incidents = Vec::new();
+    for host in &mut rack(&site, "a", 7).await {
+        incidents.push(strike(&site, host, 0, 79).await);
+    }
+    let storm = storm_of(&site, 7).await;
+    for incident in &incidents {
+        site.post(&path(incident, "repairs"), json!({"repair": "drain", "reason": "Risers"})).await.ok();
+        site.post(&path(incident, "resolve"), json!({"reason": "Reseated"})).await.ok();
+    }
+    assert_eq!(site.count("deliveries WHERE kind = 'host.needs_person'").await, 5);
+    let last = eventually("the call for the rest arrives", async || {
+        attention
+            .bodies::<HostNotice>()
+            .into_iter()
+            .find(|(_, notice)| notice.data.incident_id == Some(storm.id))
+    });
+    assert_eq!(last.await.1.data.host, "a-5");
 }
