@@ -5,10 +5,12 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpuward_protocol::api::ProblemCode;
 use gpuward_protocol::{BootId, HostId, Timestamp};
+use sqlx::types::Json;
 
 use super::HostRecord;
 use crate::app::App;
 use crate::error::{Error, Result};
+use crate::ingest::Boot;
 
 /// The host that a request speaks for.
 #[derive(Clone)]
@@ -16,25 +18,30 @@ pub struct Agent {
     pub host_id: HostId,
     pub credential_hash: Vec<u8>,
     /// The boot in which it last reported, and when that began.
-    pub boot: Option<(BootId, Timestamp)>,
+    pub boot: Option<(BootId, Boot)>,
 }
 
 impl Agent {
     /// Asks the database.
     pub async fn authenticate(app: &App, credential_hash: Vec<u8>) -> Result<Self> {
-        let found: Option<(HostId, bool, Option<BootId>, Option<Timestamp>)> = sqlx::query_as(
-            "SELECT id, revoked, boot_id, began_at
+        let found = sqlx::query_as::<_, (HostId, bool, Option<BootId>, Option<Timestamp>, _)>(
+            "SELECT id, revoked, boot_id, began_at, coalesce(superseded, '[]')
              FROM hosts LEFT JOIN (liveness JOIN boots USING (host_id, boot_id)) ON host_id = id
              WHERE credential_hash = $1",
         )
         .bind(&credential_hash)
         .fetch_optional(&app.pool)
         .await?;
-        let Some((host_id, false, boot, booted_at)) = found else {
+        let is_known = found.is_some();
+        let Some((host_id, false, boot, began_at, Json(superseded))) = found else {
             app.agents.lock().remove(&credential_hash);
-            return Err(if found.is_some() { revoked() } else { unknown() });
+            return Err(if is_known { revoked() } else { unknown() });
         };
-        let agent = Self { host_id, credential_hash, boot: boot.zip(booted_at) };
+        let agent = Self {
+            host_id,
+            credential_hash,
+            boot: boot.zip(began_at.map(|began_at| Boot { began_at, superseded })),
+        };
         app.agents.remember(agent.clone());
         Ok(agent)
     }

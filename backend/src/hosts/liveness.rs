@@ -36,6 +36,9 @@ pub struct Liveness {
     pub run_started: i64,
     pub boot_id: BootId,
     pub booted_at: Timestamp,
+    /// See [`Boot`](crate::ingest::Boot).
+    #[sqlx(json)]
+    pub superseded: Vec<(Timestamp, Boottime)>,
     pub sequence: i64,
     pub stopped: bool,
     /// In microseconds since the boot.

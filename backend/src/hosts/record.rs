@@ -74,7 +74,7 @@ impl HostRecord {
     /// It cannot be part of the statement that takes the lock, which sees other rows as they were before it waited.
     async fn complete(mut self, db: &mut PgConnection) -> Result<Self> {
         let rest = sqlx::query(
-            "SELECT liveness.*, boots.began_at AS booted_at,
+            "SELECT liveness.*, boots.began_at AS booted_at, boots.superseded,
                     ARRAY(SELECT (pci, (card -> 'index')::integer) FROM gpus
                           WHERE host_id = $1 AND removed_at IS NULL ORDER BY pci) AS expected,
                     ARRAY(SELECT (at, boot, result) FROM probes WHERE host_id = $1 ORDER BY level, slot) AS probes,

@@ -130,6 +130,7 @@ mod tests {
             run_started: 100_000_000,
             boot_id: boot(0),
             booted_at: at(0),
+            superseded: Vec::new(),
             sequence: 7,
             stopped: false,
             last_sent: 1_000_000_000,

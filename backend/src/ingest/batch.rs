@@ -33,14 +33,15 @@ pub struct Routine {
 
 impl Routine {
     pub fn of(agent: &Agent, report: &Report, received: Timestamp) -> Result<Option<Self>> {
-        let Some((boot, booted_at)) = agent.boot else { return Ok(None) };
+        let Some((boot, known)) = agent.boot.clone() else { return Ok(None) };
+        let booted_at = known.began_at;
         let has_news = report.inventory.is_some()
             || report.status.is_some()
             || !report.events.is_empty()
             || report.stopping
             || report.sent.boot != boot
             || report.frames.iter().any(|frame| frame.at.boot != boot);
-        let timeline = Timeline::new(report.sent, received, [(boot, booted_at)].into());
+        let timeline = Timeline::new(report.sent, received, [(boot, known)].into(), None);
         if has_news || timeline.booted_at() != booted_at {
             return Ok(None);
         }

@@ -2,11 +2,11 @@
 
 use gpuward_protocol::agent::{Receipt, Report};
 use gpuward_protocol::api::{Change, ClaimKind, ProblemCode};
-use gpuward_protocol::{BootId, Timestamp};
+use gpuward_protocol::{BootId, Boottime, Timestamp};
 use sqlx::types::Json;
 
-use super::Timeline;
 use super::admission::{self, Admission, Applicant, Incumbent};
+use super::{Boot, Timeline};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::hosts::claims::NewClaim;
@@ -53,7 +53,7 @@ pub async fn store(app: &App, agent: &Agent, mut report: Report, received: Times
     }
     usage::record(&mut work, &host, previous.as_ref(), has_new_state).await?;
     work.commit().await?;
-    app.agents.remember(Agent { boot: Some((report.sent.boot, timeline.booted_at())), ..agent.clone() });
+    app.agents.remember(Agent { boot: Some((report.sent.boot, timeline.boot().clone())), ..agent.clone() });
     app.meters.count_events(news.len());
     Ok(Receipt { wants_state: host.state_run != Some(report.run.id) })
 }
@@ -69,15 +69,20 @@ async fn load_timeline(
     let mut mentioned: Vec<BootId> = stamps.chain([&report.sent]).map(|stamp| stamp.boot).collect();
     mentioned.dedup();
     let boots = match &host.liveness {
-        Some(last) if mentioned == [last.boot_id] => vec![(last.boot_id, last.booted_at)],
+        Some(last) if mentioned == [last.boot_id] => {
+            vec![(last.boot_id, last.booted_at, Json(last.superseded.clone()))]
+        }
         _ => {
             let boots = sqlx::query_as(
-                "SELECT boot_id, began_at FROM boots WHERE host_id = $1 AND boot_id = ANY($2)",
+                "SELECT boot_id, began_at, superseded FROM boots WHERE host_id = $1 AND boot_id = ANY($2)",
             );
             boots.bind(host.id).bind(mentioned).fetch_all(work.db()).await?
         }
     };
-    Ok(Timeline::new(report.sent, received, boots.into_iter().collect()))
+    let boots = boots.into_iter().map(|(id, began_at, Json(superseded))| (id, Boot { began_at, superseded }));
+    let last = host.liveness.as_ref().filter(|last| last.boot_id == report.sent.boot);
+    let last_sent = last.map(|last| Boottime(last.last_sent.cast_unsigned()));
+    Ok(Timeline::new(report.sent, received, boots.collect(), last_sent))
 }
 
 /// Why the report is not accepted, if it is not.
@@ -155,6 +160,7 @@ async fn store_liveness(
         run_started: report.run.started.0.cast_signed(),
         boot_id: report.sent.boot,
         booted_at: timeline.booted_at(),
+        superseded: timeline.boot().superseded.clone(),
         sequence: report.sequence.cast_signed(),
         stopped: report.stopping,
         last_sent: report.sent.boottime.0.cast_signed(),
@@ -164,7 +170,7 @@ async fn store_liveness(
     sqlx::query(
         "WITH boot AS (
              INSERT INTO boots AS stored (host_id, boot_id, began_at) VALUES ($1, $4, $5)
-             ON CONFLICT (host_id, boot_id) DO UPDATE SET began_at = $5 WHERE stored.began_at <> $5
+             ON CONFLICT (host_id, boot_id) DO UPDATE SET began_at = $5, superseded = $12 WHERE stored.began_at <> $5
          ), followed AS (
              INSERT INTO past_runs SELECT host_id, run_id, sequence FROM liveness WHERE host_id = $1 AND run_id <> $2
              ON CONFLICT (host_id, run_id) DO UPDATE SET sequence = excluded.sequence
@@ -188,6 +194,7 @@ async fn store_liveness(
     .bind(liveness.last_sent)
     .bind(frames.map(|frames| frames.newest.at))
     .bind(frames.map(|frames| &frames.newest.readings))
+    .bind(Json(&liveness.superseded))
     .execute(work.db())
     .await?;
     if host.is_reporting(work.now) == liveness.stopped {

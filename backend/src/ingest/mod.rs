@@ -18,7 +18,7 @@ use gpuward_protocol::{Stamp, Timestamp};
 use utoipa_axum::routes;
 
 pub use batch::Batcher;
-pub use timeline::Timeline;
+pub use timeline::{Boot, Timeline};
 pub use turnstile::Turnstile;
 
 use self::batch::Routine;

@@ -54,7 +54,7 @@ pub struct FrameRow {
 impl FrameRow {
     /// The row for a report's frames, if it has any.
     pub fn new(host: HostId, timeline: &Timeline, frames: &[Frame]) -> Result<Option<Self>> {
-        let time_of = |frame: &Frame| timeline.time_of(&frame.at).timestamp_millis();
+        let time_of = |frame: &Frame| timeline.time_of_sample(&frame.at).timestamp_millis();
         let mut frames: Vec<_> = frames.iter().map(|frame| (time_of(frame), frame.gpus.as_slice())).collect();
         frames.sort_by_key(|&(at, _)| at);
         let (Some(&(first, _)), Some(&(last, slots))) = (frames.first(), frames.last()) else {

@@ -10,9 +10,9 @@ use gpuward_protocol::agent::limits::LIST_ITEMS;
 use gpuward_protocol::agent::{Inventory, Observation, Report, Status};
 use gpuward_protocol::api::ProbeRecord;
 use gpuward_protocol::json::Screened;
-use gpuward_protocol::{BootId, HostId, RepairKind, Timestamp};
+use gpuward_protocol::{BootId, Boottime, HostId, RepairKind, Timestamp};
 
-use crate::timeline::Timeline;
+use crate::timeline::{Boot, Timeline};
 
 /// Long enough for faults to expire between one report and the next.
 const GAP: TimeDelta = TimeDelta::minutes(20);
@@ -36,7 +36,8 @@ fn decode(body: &[u8]) -> Option<Report> {
 /// What the database keeps between reports.
 #[derive(Default)]
 struct Host {
-    boots: HashMap<BootId, Timestamp>,
+    boots: HashMap<BootId, Boot>,
+    last_sent: Option<Boottime>,
     inventory: Inventory,
     status: Status,
     expected: Vec<ExpectedGpu>,
@@ -47,8 +48,9 @@ struct Host {
 
 impl Host {
     fn take(&mut self, mut report: Report, now: Timestamp) {
-        let timeline = Timeline::new(report.sent, now, self.boots.clone());
-        self.boots.insert(report.sent.boot, timeline.booted_at());
+        let timeline =
+            Timeline::new(report.sent, now, self.boots.clone(), self.last_sent.replace(report.sent.boottime));
+        self.boots.insert(report.sent.boot, timeline.boot().clone());
         let time_of = |stamp| {
             let at = timeline.time_of(stamp);
             assert!((Timestamp::UNIX_EPOCH..=now).contains(&at), "a record was dated {at}");
@@ -67,7 +69,8 @@ impl Host {
             .collect();
         sightings.iter().for_each(|sighting| self.note(sighting));
         for frame in &report.frames {
-            time_of(&frame.at);
+            let at = timeline.time_of_sample(&frame.at);
+            assert!((Timestamp::UNIX_EPOCH..=now).contains(&at), "a sample was dated {at}");
             exposition::render(&exposition::Host {
                 name: &self.inventory.name,
                 simulated: false,
