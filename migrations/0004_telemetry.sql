@@ -22,6 +22,14 @@ CREATE TABLE packing (
 );
 INSERT INTO packing DEFAULT VALUES;
 
+-- What the database's clock last showed that was believed, and since when it has been too far ahead of that.
+CREATE TABLE steady_clock (
+    only_row      boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    believed      timestamptz NOT NULL DEFAULT now(),
+    doubted_since timestamptz
+);
+INSERT INTO steady_clock DEFAULT VALUES;
+
 -- An hour of one host's samples. Metric n, counted from 1, is the bytes from bounds[n] to bounds[n + 1].
 -- By default a fifth of these tables would expire before any of that room could be used again.
 CREATE TABLE chunks (
@@ -32,7 +40,7 @@ CREATE TABLE chunks (
     data    bytea NOT NULL,
     PRIMARY KEY (host_id, hour)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_vacuum_scale_factor = 0.02);
-ALTER TABLE chunks ALTER head SET STORAGE EXTERNAL, ALTER data SET STORAGE EXTERNAL;
+ALTER TABLE chunks ALTER head SET STORAGE EXTERNAL, ALTER bounds SET STORAGE PLAIN, ALTER data SET STORAGE EXTERNAL;
 CREATE INDEX chunks_age ON chunks (hour);
 
 -- A host's hourly summaries: one row for each hour of today, which become one row when the day is packed.
@@ -46,5 +54,16 @@ CREATE TABLE rollups (
     data    bytea NOT NULL,
     PRIMARY KEY (host_id, hour)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, toast.autovacuum_vacuum_scale_factor = 0.02);
-ALTER TABLE rollups ALTER head SET STORAGE EXTERNAL, ALTER data SET STORAGE EXTERNAL;
+ALTER TABLE rollups ALTER head SET STORAGE EXTERNAL, ALTER bounds SET STORAGE PLAIN, ALTER data SET STORAGE EXTERNAL;
 CREATE INDEX rollups_age ON rollups (hour);
+
+-- Rows of chunks and rollups as they were when the packer found them damaged. Nothing reads or deletes them.
+CREATE TABLE damaged_samples (
+    host_id bigint,
+    hour    timestamptz,
+    source  text CHECK (source IN ('chunks', 'rollups')),
+    head    bytea NOT NULL,
+    bounds  integer[] NOT NULL,
+    data    bytea NOT NULL,
+    PRIMARY KEY (host_id, hour, source)
+);

@@ -13,12 +13,17 @@ pub struct Clock {
 impl Clock {
     /// The time, to the microsecond that PostgreSQL keeps.
     pub fn now(&self) -> Timestamp {
-        (Utc::now() + *self.ahead.borrow()).trunc_subsecs(6)
+        (Utc::now() + self.moved_by()).trunc_subsecs(6)
     }
 
     /// Moves the clock forward, and wakes the workers.
     pub fn advance(&self, by: TimeDelta) {
         self.ahead.send_modify(|ahead| *ahead += by);
+    }
+
+    /// How far a test has moved it.
+    pub(crate) fn moved_by(&self) -> TimeDelta {
+        *self.ahead.borrow()
     }
 
     pub(crate) fn jumps(&self) -> watch::Receiver<TimeDelta> {

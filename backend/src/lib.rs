@@ -37,6 +37,7 @@ mod secret;
 mod server;
 mod signals;
 mod sql;
+mod steady;
 mod telemetry;
 mod text;
 mod tls;

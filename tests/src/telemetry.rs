@@ -183,6 +183,90 @@ async fn damage_is_a_gap_and_stops_no_packing() {
     // The rollup still knows what the damaged chunk held.
     let hourly = series(&site, "GPU-node-1-0", hour, "metric=power&points=1").await;
     assert_eq!(hourly.points[0].min, Some(100.0));
+    assert_eq!(site.count("damaged_samples WHERE source = 'chunks'").await, 1);
+}
+
+#[tokio::test]
+async fn a_late_sample_costs_a_damaged_chunk_none_of_its_sound_metrics() {
+    let site = Site::start().await;
+    let (mut host, hour) = host_with_a_past(&site).await;
+    sample(&mut host, hour, &[(0, 100)]);
+    host.frames[0].gpus[0].values.set(Metric::Temperature, Some(60));
+    host.report().await.ok();
+    pack(&site).await;
+    let damage =
+        sqlx::query("UPDATE chunks SET data = set_byte(data, bounds[$1], get_byte(data, bounds[$1]) # 1)");
+    damage.bind(Metric::Temperature.index() as i32 + 1).execute(site.server.pool()).await.unwrap();
+    sample(&mut host, hour, &[(10, 200)]);
+    host.report().await.ok();
+    pack(&site).await;
+    assert_eq!(watts(&site, "GPU-node-1-0", hour).await, [Some(100.0), Some(200.0)]);
+    assert_eq!(site.count("damaged_samples").await, 1);
+    let hourly = series(&site, "GPU-node-1-0", hour, "metric=temperature&points=1").await;
+    assert_eq!(hourly.points[0].max, Some(60.0));
+}
+
+#[tokio::test]
+async fn a_sample_that_is_sent_again_after_its_boot_was_corrected_is_stored_once() {
+    let site = Site::start().await;
+    let mut host = ScriptedHost::new(&site, "node-1");
+    host.enrol().await.ok();
+    let from = site.clock.now() - TimeDelta::minutes(10);
+    sample(&mut host, from, &[(0, 100)]);
+    let slow = host.draft();
+    site.advance(20);
+    host.send(&slow).await.ok();
+    // The first of these corrects the boot, and the second is routine.
+    for _ in 0..2 {
+        host.frames.clone_from(&slow.frames);
+        host.report_routinely().await.ok();
+    }
+    assert_eq!(site.count("boots WHERE superseded <> '[]'").await, 1);
+    assert_eq!(site.count("frames").await, 3);
+    assert_eq!(site.count("(SELECT DISTINCT first_at FROM frames) times").await, 1);
+}
+
+#[tokio::test]
+async fn a_leap_of_the_clock_expires_nothing_for_a_day() {
+    let site = Site::start().await;
+    // The last time that was believed is a month ago, when only the first of these had expired.
+    let leap = "
+        UPDATE steady_clock SET believed = now() - interval '30 days';
+        INSERT INTO chunks (host_id, hour, head, bounds, data)
+        SELECT 1, now() - days * interval '1 day', ''::bytea, ARRAY[0], ''::bytea FROM unnest(ARRAY[50, 31]) days";
+    let is_left = async |rows, count| {
+        site.advance(0);
+        (site.count(rows).await == count).then_some(())
+    };
+    sqlx::raw_sql(leap).execute(site.server.pool()).await.unwrap();
+    eventually("it is doubted", async || is_left("steady_clock WHERE doubted_since IS NULL", 0).await).await;
+    eventually("the older chunk expires", async || is_left("chunks", 1).await).await;
+
+    let a_day_later = "UPDATE steady_clock SET doubted_since = doubted_since - interval '24 hours'";
+    sqlx::raw_sql(a_day_later).execute(site.server.pool()).await.unwrap();
+    eventually("the other expires", async || is_left("chunks", 0).await).await;
+}
+
+#[tokio::test]
+async fn a_live_partition_that_a_wrong_clock_had_sealed_takes_reports_again() {
+    let site = Site::start().await;
+    let mut host = site.host("node-1").await;
+    let now = site.clock.now();
+    host.sample(now, 100);
+    host.report().await.ok();
+    let seal = "
+        DO $$ DECLARE live regclass := (SELECT tableoid FROM frames); BEGIN
+            UPDATE packing SET hour = (SELECT date_bin('1 hour', received_at, 'epoch') FROM frames);
+            EXECUTE format('ALTER TABLE %s ADD CONSTRAINT sealed CHECK (false) NOT VALID', live);
+        END $$";
+    sqlx::raw_sql(seal).execute(site.server.pool()).await.unwrap();
+    eventually("a report is taken", async || {
+        site.advance(0);
+        host.sample(now + TimeDelta::milliseconds(-1), 200);
+        host.report().await.status.is_success().then_some(())
+    })
+    .await;
+    assert_eq!(site.count("chunks").await, 1);
 }
 
 #[tokio::test]

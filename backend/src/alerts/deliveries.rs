@@ -161,6 +161,7 @@ pub async fn prune(app: &App) -> Result<Timestamp> {
                AND NOT EXISTS (SELECT FROM incidents WHERE incidents.id = incident_id AND resolved_at IS NULL)
              LIMIT $2 FOR UPDATE SKIP LOCKED)",
     );
-    let pruned = pruned.bind(now - KEPT_FOR).bind(PRUNED_AT_ONCE).execute(&app.pool).await?.rows_affected();
+    let before = crate::steady::expiry_time(app, &app.pool).await? - KEPT_FOR;
+    let pruned = pruned.bind(before).bind(PRUNED_AT_ONCE).execute(&app.pool).await?.rows_affected();
     Ok(if pruned < PRUNED_AT_ONCE as u64 { now + TimeDelta::hours(1) } else { now })
 }

@@ -7,7 +7,7 @@ use sqlx::PgConnection;
 use super::quoted;
 
 /// These describe one database, and the migrations fill them in the next.
-const LOCAL: [&str; 3] = ["_sqlx_migrations", "origin", "packing"];
+const LOCAL: [&str; 4] = ["_sqlx_migrations", "origin", "packing", "steady_clock"];
 const TELEMETRY: [&str; 4] = ["frames", "chunks", "rollups", "remote_queue"];
 
 /// A table that holds rows itself, which a partitioned one does not.

@@ -10,6 +10,7 @@ use gpuward_protocol::Timestamp;
 
 use crate::app::App;
 use crate::error::Result;
+use crate::steady;
 use crate::worker::Worker;
 
 /// How many events one statement looks at.
@@ -42,7 +43,8 @@ impl Worker for Pruner {
     const PERIOD: Duration = Duration::from_secs(60);
 
     async fn pass(&mut self, app: &App) -> Result<()> {
-        let now = app.clock.now();
+        steady::follow(app).await?;
+        let now = steady::expiry_time(app, &app.pool).await?;
         // A probe that passed is a sample of health, and there is one every few minutes.
         prune(app, true, now - self.keep.min(app.retention.samples)).await?;
         prune(app, false, now - self.keep).await?;

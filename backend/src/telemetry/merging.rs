@@ -20,6 +20,7 @@ pub struct Merger {
 }
 
 /// A row of `chunks` or of `rollups`.
+#[derive(Clone)]
 struct Row {
     hour: Millis,
     is_day: bool,
@@ -30,6 +31,8 @@ struct Row {
 struct Rows {
     chunks: Vec<Row>,
     rollups: Vec<Row>,
+    /// Earlier rows that could not be decoded, each with the name of its table.
+    damaged: Vec<(&'static str, Row)>,
 }
 
 impl Merger {
@@ -47,7 +50,7 @@ impl Merger {
         kept.contains(&frame.at).then(|| hour_of(frame.at))
     }
 
-    /// The chunks of these hours, and the rollups of their days.
+    /// The chunks of these hours, and their rollups: the whole day's where that is one row, or is to become one.
     async fn load(self, db: &mut PgConnection, hours: BTreeSet<Millis>) -> Result<Rows> {
         let days: BTreeSet<_> = hours.iter().copied().map(day_of).collect();
         let select = sqlx::query_as::<_, (Timestamp, Option<bool>, Vec<u8>, Vec<i32>, Vec<u8>)>(
@@ -55,11 +58,12 @@ impl Merger {
              UNION ALL
              SELECT hour, is_day, head, bounds, data FROM unnest($3::timestamptz[]) midnight, LATERAL (
                  SELECT * FROM rollups
-                 WHERE host_id = $1 AND hour >= midnight AND hour < midnight + interval '24 hours' OFFSET 0
+                 WHERE host_id = $1 AND hour >= midnight AND hour < midnight + interval '24 hours'
+                   AND (is_day OR hour = ANY($2) OR midnight + interval '24 hours' <= $4) OFFSET 0
              ) day",
         );
         let times = |starts: BTreeSet<_>| starts.into_iter().map(timestamp).collect::<Vec<_>>();
-        let select = select.bind(self.host).bind(times(hours)).bind(times(days));
+        let select = select.bind(self.host).bind(times(hours)).bind(times(days)).bind(self.packed_until);
         let mut rows = Rows::default();
         for (hour, is_day, head, bounds, data) in select.fetch_all(db).await? {
             let table = if is_day.is_some() { &mut rows.rollups } else { &mut rows.chunks };
@@ -81,12 +85,14 @@ impl Merger {
         for (day, hours) in days {
             let (mut rollup, mut is_day) = (Rollup::default(), timestamp(day + DAY) <= self.packed_until);
             for row in earlier.rollups.iter().filter(|row| day_of(row.hour) == day) {
-                rollup
-                    .overlay(readable(self.host, Rollup::decode(row.hour, &row.stored)).unwrap_or_default());
+                rollup.overlay(self.salvage("rollups", row, Rollup::decode, &mut merged).unwrap_or_default());
                 is_day |= row.is_day;
             }
             for (hour, frames) in hours {
-                let chunk = self.chunk(hour, &frames, earlier);
+                let row = earlier.chunks.iter().find(|row| row.hour == hour);
+                let chunk = row.and_then(|row| self.salvage("chunks", row, Chunk::decode, &mut merged));
+                let chunk =
+                    self.add(chunk.unwrap_or_else(|| Chunk::with_capacity(hour, frames.len())), &frames);
                 if chunk.times().next().is_none() {
                     continue;
                 }
@@ -103,10 +109,22 @@ impl Merger {
         merged
     }
 
-    fn chunk(self, hour: Millis, frames: &[Frame], earlier: &Rows) -> Chunk {
-        let earlier = earlier.chunks.iter().find(|row| row.hour == hour);
-        let earlier = earlier.and_then(|row| readable(self.host, Chunk::decode(hour, &row.stored)));
-        let (mut chunk, mut refused) = (earlier.unwrap_or_else(|| Chunk::new(hour)), 0);
+    /// As much of a row as can be decoded. A damaged one is about to be written over, so a copy is kept.
+    fn salvage<T>(
+        self,
+        table: &'static str,
+        row: &Row,
+        decode: fn(Millis, &Stored) -> gpuward_chunks::Result<T>,
+        merged: &mut Rows,
+    ) -> Option<T> {
+        readable(self.host, decode(row.hour, &row.stored)).or_else(|| {
+            merged.damaged.push((table, row.clone()));
+            decode(row.hour, &row.stored.salvaged()).ok()
+        })
+    }
+
+    fn add(self, mut chunk: Chunk, frames: &[Frame]) -> Chunk {
+        let mut refused = 0;
         for frame in frames {
             readable(
                 self.host,
@@ -114,7 +132,7 @@ impl Merger {
             );
         }
         if refused > 0 {
-            let (host, hour) = (self.host, timestamp(hour));
+            let (host, hour) = (self.host, timestamp(chunk.hour()));
             tracing::warn!(
                 "host {host} sent {refused} more samples for {hour} than an hour holds. They are left out."
             );
@@ -132,9 +150,15 @@ impl Merger {
             )
             INSERT INTO rollups (host_id, hour, head, bounds, data, is_day) VALUES ($1, $2, $3, $4, $5, $6)
             ON CONFLICT (host_id, hour) DO UPDATE SET head = $3, bounds = $4, data = $5, is_day = $6";
+        const DAMAGED: &str = "
+            INSERT INTO damaged_samples (host_id, hour, head, bounds, data, source) VALUES ($1, $2, $3, $4, $5, $6)
+            ON CONFLICT DO NOTHING";
         let write = |statement: &'static str, hour, Stored { head, bounds, data }| {
             sqlx::query(statement).bind(self.host).bind(timestamp(hour)).bind(head).bind(bounds).bind(data)
         };
+        for (table, Row { hour, stored, .. }) in rows.damaged {
+            write(DAMAGED, hour, stored).bind(table).execute(&mut *db).await?;
+        }
         for Row { hour, stored, .. } in rows.chunks {
             write(CHUNK, hour, stored).execute(&mut *db).await?;
         }

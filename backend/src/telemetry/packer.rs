@@ -14,6 +14,7 @@ use super::merging::Merger;
 use super::partitions::{self, Partition};
 use crate::app::App;
 use crate::error::Result;
+use crate::steady;
 use crate::worker::Worker;
 
 /// How long after its hour a partition stays open, for slow requests and other servers' clocks.
@@ -22,9 +23,9 @@ const GRACE: TimeDelta = TimeDelta::minutes(5);
 const BYTES_AT_ONCE: usize = 4 << 20;
 const HOSTS_PER_STEP: usize = 32;
 /// Unless it is behind, the packer rests this many times as long as it works, to leave the CPU to alerts.
-const REST: u32 = 2;
-/// Resting makes no step longer than this, so a busy machine still packs 12,500 hosts in ten minutes.
-const LONGEST_STEP: Duration = Duration::from_millis(1500);
+const REST: u32 = 6;
+/// Resting makes no step longer than this, so a busy machine still packs 12,500 hosts in 13 minutes.
+const LONGEST_STEP: Duration = Duration::from_secs(2);
 /// How often, a second apart, a pass tries for the lock of a partition that is in use.
 const TRIES: u32 = 5;
 
@@ -33,9 +34,10 @@ pub struct Packer;
 enum Step {
     /// There is nothing to pack, or another server is at it.
     Idle,
-    Taken,
-    /// The next partition is waiting already.
-    Behind,
+    /// It packed as many hosts as a step may, and no other partition is waiting.
+    Long,
+    /// It had little to do, or the packer is behind.
+    Hurried,
 }
 
 impl Worker for Packer {
@@ -45,13 +47,13 @@ impl Worker for Packer {
     async fn pass(&mut self, app: &App) -> Result<()> {
         let mut tries = 0;
         loop {
-            let (began, now) = (Instant::now(), app.clock.now());
+            let (began, expiry) = (Instant::now(), steady::expiry_time(app, &app.pool).await?);
             // Deleting comes first, since on a full disk nothing else may work.
-            let has_expired = app.retention.expire_some(&app.pool, now).await?;
-            match step(app, now).await {
+            let has_expired = app.retention.expire_some(&app.pool, expiry).await?;
+            match step(app, expiry - app.retention.rollups).await {
                 Ok(Step::Idle) if !has_expired => return Ok(()),
-                Ok(Step::Idle | Step::Taken) => rest(began.elapsed()).await,
-                Ok(Step::Behind) => {}
+                Ok(Step::Idle | Step::Long) => rest(began.elapsed()).await,
+                Ok(Step::Hurried) => {}
                 Err(error) if partitions::gave_way(&error) && tries < TRIES => {
                     tries += 1;
                     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -68,8 +70,8 @@ async fn rest(worked: Duration) {
     tokio::time::sleep((worked * REST).min(LONGEST_STEP.saturating_sub(worked))).await;
 }
 
-async fn step(app: &App, now: Timestamp) -> Result<Step> {
-    app.partitions.prepare_ahead(&app.pool, now).await?;
+async fn step(app: &App, kept_since: Timestamp) -> Result<Step> {
+    app.partitions.prepare_ahead(&app.pool, app.clock.now()).await?;
     let mut transaction = app.pool.begin().await?;
     let progress = sqlx::query_as("SELECT hour, host_id FROM packing FOR UPDATE SKIP LOCKED");
     let Some((hour, done)): Option<(Option<Timestamp>, HostId)> =
@@ -78,40 +80,46 @@ async fn step(app: &App, now: Timestamp) -> Result<Step> {
         return Ok(Step::Idle);
     };
     let mut finished = Partition::all(&mut transaction).await?;
-    finished.retain(|partition| partition.end() + GRACE <= now);
+    let now = steady::agreed_time(app, &mut *transaction).await?;
+    // One that was sealed before the clock went back takes no reports until it has been packed and made anew.
+    finished.retain(|partition| partition.end() + GRACE <= now || hour == Some(partition.start()));
     let Some(&partition) = finished.first() else { return Ok(Step::Idle) };
 
-    let (hour, done) = if hour != Some(partition.start()) {
-        partition.seal(&mut transaction).await?;
-        (Some(partition.start()), HostId(0))
-    } else if let Some(last) = pack_hosts(app, &mut transaction, partition, done, now).await? {
-        (hour, last)
+    let mut packed = Vec::new();
+    let hour = if hour == Some(partition.start()) {
+        packed = pack_hosts(app, &mut transaction, partition, done, kept_since).await?;
+        if packed.is_empty() {
+            partition.drop(&mut transaction).await?;
+        }
+        hour.filter(|_| !packed.is_empty())
     } else {
-        partition.drop(&mut transaction).await?;
-        (None, HostId(0))
+        partition.seal(&mut transaction).await?;
+        Some(partition.start())
     };
+    let done = packed.last().copied().unwrap_or(HostId(0));
     let advance = sqlx::query("UPDATE packing SET hour = $1, host_id = $2");
     advance.bind(hour).bind(done).execute(&mut *transaction).await?;
     transaction.commit().await?;
-    Ok(if finished.len() > 1 { Step::Behind } else { Step::Taken })
+    Ok(if packed.len() == HOSTS_PER_STEP && finished.len() == 1 { Step::Long } else { Step::Hurried })
 }
 
-/// Packs the next few hosts, and gives the last of them.
+/// Packs the next few hosts, and gives them in order.
 async fn pack_hosts(
     app: &App,
     transaction: &mut PgConnection,
     partition: Partition,
     after: HostId,
-    now: Timestamp,
-) -> Result<Option<HostId>> {
+    kept_since: Timestamp,
+) -> Result<Vec<HostId>> {
     // A host's rows stream in on a connection of their own, while the transaction takes what is packed.
     let mut reader = app.pool.acquire().await?;
-    let (name, mut last) = (partition.name(), None);
+    let (name, mut packed) = (partition.name(), Vec::new());
     for _ in 0..HOSTS_PER_STEP {
         let next = AssertSqlSafe(format!("SELECT min(host_id) FROM {name} WHERE host_id > $1"));
-        let next = sqlx::query_scalar::<_, Option<HostId>>(next).bind(last.unwrap_or(after));
+        let next =
+            sqlx::query_scalar::<_, Option<HostId>>(next).bind(packed.last().copied().unwrap_or(after));
         let Some(host) = next.fetch_one(&mut *reader).await? else { break };
-        let merger = Merger { host, kept_since: now - app.retention.rollups, packed_until: partition.end() };
+        let merger = Merger { host, kept_since, packed_until: partition.end() };
 
         let select = AssertSqlSafe(format!("SELECT data FROM {name} WHERE host_id = $1"));
         let mut stream = sqlx::query_scalar::<_, Vec<u8>>(select).bind(host).fetch(&mut *reader);
@@ -125,7 +133,7 @@ async fn pack_hosts(
             }
         }
         merger.merge(transaction, rows).await?;
-        last = Some(host);
+        packed.push(host);
     }
-    Ok(last)
+    Ok(packed)
 }

@@ -95,21 +95,21 @@ pub struct Partitions {
 impl Partitions {
     /// Makes sure that a report which arrives at `now` has somewhere to go.
     pub async fn prepare(&self, pool: &PgPool, now: Timestamp) -> Result<()> {
-        self.cover(pool, now, 0).await
-    }
-
-    /// Also makes the next hour's, so that the reports at the turn of the hour wait for nothing.
-    pub(super) async fn prepare_ahead(&self, pool: &PgPool, now: Timestamp) -> Result<()> {
-        self.cover(pool, now, HOUR).await
-    }
-
-    async fn cover(&self, pool: &PgPool, now: Timestamp, ahead: Millis) -> Result<()> {
-        let wanted =
-            hour_of((now - PROMPT).timestamp_millis())..hour_of(now.timestamp_millis() + ahead) + HOUR;
-        let prepared = self.prepared().clone();
+        let (wanted, prepared) = (hours_for(now, 0), self.prepared().clone());
         if prepared.start <= wanted.start && wanted.end <= prepared.end {
             return Ok(());
         }
+        self.cover(pool, wanted).await
+    }
+
+    /// Also makes the next hour's, so that the reports at the turn of the hour wait for nothing.
+    ///
+    /// It trusts no memory, since a partition that is wanted may have been dropped while a clock was ahead.
+    pub(super) async fn prepare_ahead(&self, pool: &PgPool, now: Timestamp) -> Result<()> {
+        self.cover(pool, hours_for(now, HOUR)).await
+    }
+
+    async fn cover(&self, pool: &PgPool, wanted: Range<Millis>) -> Result<()> {
         let mut transaction = pool.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(MAKING).execute(&mut *transaction).await?;
         let existing = Partition::all(&mut transaction).await?;
@@ -126,4 +126,9 @@ impl Partitions {
     fn prepared(&self) -> MutexGuard<'_, Range<Millis>> {
         self.prepared.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// The hours under which reports can be filed from `now` until `ahead` later.
+fn hours_for(now: Timestamp, ahead: Millis) -> Range<Millis> {
+    hour_of((now - PROMPT).timestamp_millis())..hour_of(now.timestamp_millis() + ahead) + HOUR
 }

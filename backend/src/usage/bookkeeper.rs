@@ -11,6 +11,7 @@ use super::division::{Span, Sums, divide};
 use super::period::{DAY, HOUR, Horizon, floor};
 use crate::app::App;
 use crate::error::Result;
+use crate::steady;
 use crate::worker::Worker;
 
 /// How long a minute stays open, for word that a GPU went quiet or its host silent.
@@ -56,7 +57,7 @@ impl Worker for Bookkeeper {
 
 /// Counts what has settled, up to the end of a day. Says whether there was anything.
 async fn close_some(app: &App) -> Result<bool> {
-    let now = app.clock.now();
+    let now = steady::agreed_time(app, &app.pool).await?;
     let (settled, horizon) = (floor(now - SETTLING, TimeDelta::minutes(1)), Horizon::at(app, now));
     let mut transaction = app.pool.begin().await?;
     let closed_at: Option<Timestamp> = sqlx::query_scalar(
@@ -79,7 +80,8 @@ async fn close_some(app: &App) -> Result<bool> {
     }
     // Once an hour, and not before all that it drops has been counted.
     if to >= horizon.hours && floor(from, HOUR) < floor(to, HOUR) {
-        forget(&mut transaction, horizon).await?;
+        let expired = Horizon::at(app, steady::expiry_time(app, &mut *transaction).await?);
+        forget(&mut transaction, expired).await?;
     }
     sqlx::query("UPDATE ledger SET closed_at = $1").bind(to).execute(&mut *transaction).await?;
     transaction.commit().await?;

@@ -9,6 +9,9 @@ use crate::column::{Cell, Columns};
 use crate::stored::{self, Stored};
 use crate::{HOUR, MOST_CELLS, MOST_METRICS, MOST_ROWS, MOST_SLOTS, Millis, Result, intact};
 
+/// A sample every 10 s, and a few more. Room for more than that is not taken on trust.
+const USUAL_ROWS: usize = 400;
+
 /// A table with a row for each time, and a column for each slot and metric.
 #[derive(Debug, Clone)]
 pub struct Chunk {
@@ -19,6 +22,7 @@ pub struct Chunk {
     /// By metric, then by row. Either may stop short where nothing follows.
     slots: BTreeMap<PciAddress, Vec<Vec<Cell>>>,
     metrics: usize,
+    expected_rows: usize,
     /// How many of the rows were stored before.
     pub(crate) decoded_rows: usize,
 }
@@ -27,7 +31,12 @@ impl Chunk {
     /// `hour` is when it begins.
     pub fn new(hour: Millis) -> Self {
         let (rows, slots) = Default::default();
-        Self { hour, times: Vec::new(), rows, slots, metrics: 0, decoded_rows: 0 }
+        Self { hour, times: Vec::new(), rows, slots, metrics: 0, expected_rows: 0, decoded_rows: 0 }
+    }
+
+    /// The same, for about so many times. Its columns then need not grow.
+    pub fn with_capacity(hour: Millis, rows: usize) -> Self {
+        Self { expected_rows: rows.min(USUAL_ROWS), ..Self::new(hour) }
     }
 
     /// A value that it holds already stays, so adding a sample twice changes nothing.
@@ -52,7 +61,12 @@ impl Chunk {
             if let Some(cell) = column.get_mut(row) {
                 *cell = cell.or(value);
             } else {
-                column.resize(row, None);
+                if column.is_empty() {
+                    column.reserve(self.expected_rows);
+                }
+                if column.len() < row {
+                    column.resize(row, None);
+                }
                 column.push(value);
             }
         }
@@ -109,11 +123,15 @@ impl Chunk {
         Columns::put_list(&mut head, self.times().map(|at| at - self.hour));
 
         let order: Vec<_> = self.rows.values().copied().collect();
-        let mut cells = Vec::new();
+        let (is_in_order, mut cells) = (order.is_sorted(), Vec::new());
         let parts = (0..self.metrics).map(|metric| {
             slots.iter().find_map(|&pci| self.series(pci, metric).next())?;
             let (mut encoder, mut columns) = (Encoder::new(), Columns::default());
             for column in slots.iter().map(|&pci| self.column(pci, metric)) {
+                if is_in_order && column.len() == order.len() {
+                    columns.put(&mut encoder, column);
+                    continue;
+                }
                 cells.clear();
                 cells.extend(order.iter().map(|&row| column.get(row).copied().flatten()));
                 columns.put(&mut encoder, &cells);
@@ -152,7 +170,7 @@ impl Chunk {
             }
         }
         let rows = times.iter().copied().zip(0..).collect();
-        Ok(Self { hour, decoded_rows: times.len(), times, rows, slots, metrics })
+        Ok(Self { hour, decoded_rows: times.len(), times, rows, slots, metrics, expected_rows: 0 })
     }
 
     fn column(&self, pci: PciAddress, metric: usize) -> &[Cell] {

@@ -1,5 +1,7 @@
 //! A binary range coder: a bit that was expected takes far less than a bit.
 
+use std::hint::select_unpredictable;
+
 /// The range is kept above this, which leaves room to split it.
 const NARROWEST: u32 = 1 << 24;
 const RAW_BITS_AT_ONCE: u32 = 12;
@@ -26,10 +28,9 @@ impl Odds {
     /// The first answers count for most, since a column is short.
     fn learn(&mut self, bit: bool) {
         let inertia = (self.seen + 2).ilog2();
-        self.of_no = match bit {
-            true => self.of_no - (self.of_no >> inertia),
-            false => self.of_no + (!self.of_no >> inertia),
-        };
+        let (after_yes, after_no) =
+            (self.of_no - (self.of_no >> inertia), self.of_no + (!self.of_no >> inertia));
+        self.of_no = select_unpredictable(bit, after_yes, after_no);
         self.seen = (self.seen + 1).min(62);
     }
 }
@@ -49,8 +50,8 @@ impl Encoder {
     #[inline]
     pub fn bit(&mut self, odds: &mut Odds, bit: bool) {
         let split = odds.split(self.range);
-        self.low += u64::from(if bit { split } else { 0 });
-        self.range = if bit { self.range - split } else { split };
+        self.low += u64::from(select_unpredictable(bit, split, 0));
+        self.range = select_unpredictable(bit, self.range - split, split);
         odds.learn(bit);
         self.widen();
     }
@@ -115,8 +116,8 @@ impl<'a> Decoder<'a> {
     pub fn bit(&mut self, odds: &mut Odds) -> bool {
         let split = odds.split(self.range);
         let bit = self.offset >= split;
-        self.offset -= if bit { split } else { 0 };
-        self.range = if bit { self.range - split } else { split };
+        self.offset -= select_unpredictable(bit, split, 0);
+        self.range = select_unpredictable(bit, self.range - split, split);
         odds.learn(bit);
         self.widen();
         bit

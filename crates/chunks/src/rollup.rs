@@ -86,6 +86,17 @@ impl Hour {
         summaries.resize(summaries.len().max(metric + 1), None);
         summaries[metric] = Some(summaries[metric].map_or(more, |summary| summary.merge(more)));
     }
+
+    fn keep_fuller_of(&mut self, earlier: Self) {
+        let count = |summary: &Option<Summary>| summary.map(|summary| summary.count);
+        for (pci, earlier) in earlier.slots {
+            let summaries = self.slots.entry(pci).or_default();
+            summaries.resize(summaries.len().max(earlier.len()), None);
+            for (summary, earlier) in summaries.iter_mut().zip(earlier) {
+                *summary = std::cmp::max_by_key(*summary, earlier, count);
+            }
+        }
+    }
 }
 
 impl Rollup {
@@ -93,13 +104,21 @@ impl Rollup {
     ///
     /// Where the hour's earlier samples have expired, its summaries are all that is left of them. Samples from
     /// before or after them are added. One from among them may be a repeat, and is not.
+    ///
+    /// A summary never gives way to one of no more samples, as it would where a part of the chunk was lost.
     pub fn update(&mut self, chunk: &Chunk) {
         match self.hours.get(&chunk.hour()).filter(|hour| hour.rows != chunk.decoded_rows) {
             Some(Hour { span, .. }) => {
                 let known = span.clone();
                 self.extend(chunk, |at| !known.contains(&at));
             }
-            None => self.replace(chunk),
+            None => {
+                let earlier = self.hours.remove(&chunk.hour());
+                self.extend(chunk, |_| true);
+                if let Some((hour, earlier)) = self.hours.get_mut(&chunk.hour()).zip(earlier) {
+                    hour.keep_fuller_of(earlier);
+                }
+            }
         }
     }
 

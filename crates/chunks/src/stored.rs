@@ -31,8 +31,23 @@ impl Stored {
 
     /// Each metric's index and part.
     pub fn parts(&self) -> Result<Vec<(usize, &[u8])>> {
-        let part = |ends: &[i32]| self.data.get(narrow(ends[0])?..narrow(ends[1])?).ok_or(Error::Damaged);
-        self.bounds.windows(2).enumerate().map(|(metric, ends)| Ok((metric, part(ends)?))).collect()
+        self.bounds.windows(2).enumerate().map(|(metric, ends)| Ok((metric, self.part(ends)?))).collect()
+    }
+
+    /// The same without the parts that are damaged.
+    pub fn salvaged(&self) -> Self {
+        let mut salvaged = Self { head: self.head.clone(), bounds: vec![0], data: Vec::new() };
+        for ends in self.bounds.windows(2) {
+            salvaged
+                .data
+                .extend(self.part(ends).ok().filter(|part| unseal(part).is_ok()).unwrap_or_default());
+            salvaged.bounds.push(salvaged.data.len() as i32);
+        }
+        salvaged
+    }
+
+    fn part(&self, ends: &[i32]) -> Result<&[u8]> {
+        self.data.get(narrow(ends[0])?..narrow(ends[1])?).ok_or(Error::Damaged)
     }
 }
 

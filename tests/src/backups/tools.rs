@@ -80,7 +80,7 @@ pub type Contents = BTreeMap<String, Vec<String>>;
 pub async fn contents(db: &mut PgConnection, compare: Compare) -> Contents {
     let tables = sqlx::query_scalar::<_, String>(
         "SELECT tablename::text FROM pg_tables
-         WHERE schemaname = 'public' AND tablename NOT IN ('_sqlx_migrations', 'origin', 'packing')",
+         WHERE schemaname = 'public' AND tablename NOT IN ('_sqlx_migrations', 'origin', 'packing', 'steady_clock')",
     );
     let mut queries = Vec::new();
     for table in tables.fetch_all(&mut *db).await.unwrap() {

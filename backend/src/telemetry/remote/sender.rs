@@ -16,6 +16,7 @@ use super::queue::{self, Lane, Unsent};
 use super::{RemoteStore, write};
 use crate::app::App;
 use crate::error::Result;
+use crate::steady;
 use crate::worker::Worker;
 
 const LANES_AT_ONCE: usize = 8;
@@ -47,8 +48,8 @@ impl Worker for Sender {
             self.send(app, store, &lanes).await?;
         }
         // After sending, so that the servers' own downtime loses nothing.
-        let cutoff = now - store.keep_unsent;
-        for lane in lanes.iter().filter(|lane| lane.oldest < cutoff) {
+        for lane in lanes.iter().filter(|lane| lane.oldest < now - store.keep_unsent) {
+            let cutoff = steady::expiry_time(app, &app.pool).await? - store.keep_unsent;
             let values = lane.expire(&app.pool, cutoff).await?;
             store.meters.count_lost(Loss::Expired, values, &"they waited longer than --keep-unsent");
         }
