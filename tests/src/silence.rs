@@ -60,3 +60,23 @@ async fn the_servers_own_downtime_is_no_hosts_silence() {
     assert_eq!(silent_hosts(&site).await, ["dead"]);
     assert_eq!(site.count("incidents").await, 1);
 }
+
+#[tokio::test]
+async fn reports_that_hang_in_the_database_are_no_hosts_silence() {
+    let site = Site::start().await;
+    let mut host = site.host("node-1").await;
+    let mut obstacle = site.server.pool().begin().await.unwrap();
+    sqlx::query("LOCK frames IN SHARE MODE").execute(&mut *obstacle).await.unwrap();
+    let meanwhile = async {
+        let waiting = "pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE 'INSERT INTO frames%'";
+        eventually("the report waits", async || (site.count(waiting).await > 0).then_some(())).await;
+        site.advance(61);
+        sqlx::query("UPDATE hosts SET review_at = 'epoch'").execute(site.server.pool()).await.unwrap();
+        let is_reviewed = async || (site.count("hosts WHERE review_at = 'epoch'").await == 0).then_some(());
+        eventually("the host is reviewed", is_reviewed).await;
+        assert_eq!(site.count("incidents").await, 0);
+        obstacle.rollback().await.unwrap();
+    };
+    host.sample(site.clock.now(), 100);
+    tokio::join!(host.report_routinely(), meanwhile).0.ok();
+}

@@ -229,9 +229,9 @@ async fn a_sample_that_is_sent_again_after_its_boot_was_corrected_is_stored_once
 #[tokio::test]
 async fn a_leap_of_the_clock_expires_nothing_for_a_day() {
     let site = Site::start().await;
-    // The last time that was believed is a month ago, when only the first of these had expired.
-    let leap = "
-        UPDATE steady_clock SET believed = now() - interval '30 days';
+    let leap = "UPDATE steady_clock SET believed = now() - interval '30 days'";
+    // By the time that is believed, only the first of these has expired.
+    let chunks = "
         INSERT INTO chunks (host_id, hour, head, bounds, data)
         SELECT 1, now() - days * interval '1 day', ''::bytea, ARRAY[0], ''::bytea FROM unnest(ARRAY[50, 31]) days";
     let is_left = async |rows, count| {
@@ -240,6 +240,7 @@ async fn a_leap_of_the_clock_expires_nothing_for_a_day() {
     };
     sqlx::raw_sql(leap).execute(site.server.pool()).await.unwrap();
     eventually("it is doubted", async || is_left("steady_clock WHERE doubted_since IS NULL", 0).await).await;
+    sqlx::raw_sql(chunks).execute(site.server.pool()).await.unwrap();
     eventually("the older chunk expires", async || is_left("chunks", 1).await).await;
 
     let a_day_later = "UPDATE steady_clock SET doubted_since = doubted_since - interval '24 hours'";

@@ -87,11 +87,12 @@ impl Liveness {
 pub struct Uptime {
     since: Mutex<Timestamp>,
     turned_away: Mutex<HashSet<HostId>>,
+    writing_since: Mutex<Option<Timestamp>>,
 }
 
 impl Uptime {
     pub fn starting(now: Timestamp) -> Self {
-        Self { since: Mutex::new(now), turned_away: Mutex::default() }
+        Self { since: Mutex::new(now), turned_away: Mutex::default(), writing_since: Mutex::default() }
     }
 
     pub fn since(&self) -> Timestamp {
@@ -100,6 +101,19 @@ impl Uptime {
 
     pub(super) fn restart(&self, now: Timestamp) {
         *self.since.lock().unwrap_or_else(PoisonError::into_inner) = now;
+    }
+
+    /// When the write of a batch of reports began, or `None` once it has ended.
+    pub fn note_writing(&self, since: Option<Timestamp>) {
+        *self.writing_since.lock().unwrap_or_else(PoisonError::into_inner) = since;
+    }
+
+    /// Whether reports wait behind a write that hangs, as on a lock. Their agents give up with no answer.
+    pub(super) fn is_stuck(&self, now: Timestamp) -> bool {
+        self.writing_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .is_some_and(|since| now - since > FRESH_FOR)
     }
 
     /// The watch stores this within a second, for every server to see.

@@ -56,8 +56,9 @@ impl Watch {
 
     fn note_answer(&mut self, app: &App) {
         let last = self.last_answer.replace(SystemTime::now());
-        if last.is_some_and(|last| last.elapsed().is_ok_and(|gap| gap > STALL)) {
-            app.uptime.restart(app.clock.now());
+        let now = app.clock.now();
+        if last.is_some_and(|last| last.elapsed().is_ok_and(|gap| gap > STALL)) || app.uptime.is_stuck(now) {
+            app.uptime.restart(now);
         }
     }
 }

@@ -112,7 +112,10 @@ async fn write_and_answer(app: &App, entries: impl Iterator<Item = Entry>) {
             let _ = answer.send(false);
         }
     }
-    match write(app, batch).await {
+    app.uptime.note_writing(Some(app.clock.now()));
+    let written = write(app, batch).await;
+    app.uptime.note_writing(None);
+    match written {
         Ok(stored) => {
             for (host, answer) in answers {
                 let _ = answer.send(stored.contains(&host));
