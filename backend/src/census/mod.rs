@@ -6,10 +6,10 @@
 
 mod profile;
 mod pulse;
+mod roll;
 mod states;
 mod troubles;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use gpuward_protocol::{HostId, Timestamp};
@@ -17,7 +17,9 @@ use sqlx::PgConnection;
 
 pub use self::profile::{Profile, Seat};
 use self::pulse::Pulse;
-pub use self::states::{Gpu, Host, mean};
+pub use self::roll::Labels;
+use self::roll::Roll;
+pub use self::states::{Gpu, Host, count, mean};
 use self::troubles::Troubles;
 use crate::app::App;
 use crate::error::Result;
@@ -36,14 +38,6 @@ pub struct Census {
 struct Moment {
     database_started: Timestamp,
     snapshot: String,
-}
-
-/// Its parts are shared with the census before, unless they have changed.
-#[derive(Clone, Default)]
-struct Roll {
-    /// By name.
-    hosts: Vec<(Arc<Profile>, Option<Arc<Pulse>>)>,
-    places: Arc<HashMap<HostId, usize>>,
 }
 
 /// The fleet as it is now.
@@ -75,34 +69,11 @@ async fn follow(app: App, last: Option<Arc<Census>>) -> Result<Census> {
     let revised = profile::revised_since(&mut db, seen).await?;
     roll.revise(Profile::read(&mut db, &revised).await?);
     for pulse in Pulse::since(&mut db, seen).await? {
-        if let Some(&place) = roll.places.get(&pulse.host_id) {
-            roll.hosts[place].1 = Some(Arc::new(pulse));
-        }
+        roll.note(pulse);
     }
     let troubles = Troubles::read(&mut db, None).await?;
     db.commit().await?;
     Ok(Census { at, moment: Some(moment), roll, troubles })
-}
-
-impl Roll {
-    fn revise(&mut self, profiles: Vec<Profile>) {
-        let mut is_in_order = true;
-        for profile in profiles {
-            if let Some(&place) = self.places.get(&profile.id) {
-                let known = &mut self.hosts[place].0;
-                is_in_order &= known.name == profile.name && !profile.retired;
-                *known = Arc::new(profile);
-            } else {
-                self.hosts.push((Arc::new(profile), None));
-                is_in_order = false;
-            }
-        }
-        if !is_in_order {
-            self.hosts.retain(|(profile, _)| !profile.retired);
-            self.hosts.sort_by(|(one, _), (other, _)| one.name.cmp(&other.name));
-            self.places = Arc::new(self.hosts.iter().map(|(profile, _)| profile.id).zip(0..).collect());
-        }
-    }
 }
 
 impl Census {
@@ -111,18 +82,22 @@ impl Census {
         let profile = Profile::read(db, &[host]).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
         let hosts = vec![(Arc::new(profile), Pulse::of(db, host).await?.map(Arc::new))];
         let troubles = Troubles::read(db, Some(host)).await?;
-        Ok(Self { at, moment: None, roll: Roll { hosts, places: Arc::default() }, troubles })
+        Ok(Self { at, moment: None, roll: Roll::new(hosts), troubles })
     }
 
     /// By name.
     pub fn hosts(&self) -> impl ExactSizeIterator<Item = Host<'_>> {
-        (0..self.roll.hosts.len()).map(|place| self.host(place))
+        (0..self.roll.len()).map(|place| self.host(place))
     }
 
     /// The host at a place in [`Self::hosts`].
     pub fn host(&self, place: usize) -> Host<'_> {
-        let (profile, pulse) = &self.roll.hosts[place];
+        let (profile, pulse) = self.roll.at(place);
         Host::new(profile, pulse.as_deref(), self.troubles.of(profile.id), self.at)
+    }
+
+    pub fn labels(&self) -> &Labels {
+        self.roll.labels()
     }
 
     /// Those that are expected, by host and slot.

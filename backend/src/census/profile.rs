@@ -1,6 +1,6 @@
 //! What changes seldom about a host and its GPUs. Triggers note in `host_revisions` when it does.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures_util::TryStreamExt;
 use gpuward_diagnosis::survey;
@@ -33,6 +33,10 @@ pub struct Profile {
     pub containers: Option<Vec<Container>>,
     /// The GPUs that are expected, by slot.
     pub seats: Vec<Seat>,
+    /// Those of its seats, in order and each once.
+    pub models: Vec<Option<String>>,
+    /// How many of its seats are in use, if all the others are free and none is quiet.
+    pub(super) plainly_working: Option<usize>,
 }
 
 /// A card in a slot, or where it was last.
@@ -132,7 +136,14 @@ impl Profile {
         if let Some(containers) = &mut survey.containers {
             containers.retain(|container| !survey::is_a_monitor(container));
         }
+        let models = BTreeSet::from_iter(seats.iter().map(|seat| &seat.model));
+        let working = seats.iter().filter(|seat| seat.condition == Condition::InUse).count();
+        let is_plain = |seat: &Seat| {
+            matches!(seat.condition, Condition::InUse | Condition::Free) && seat.quiet_since.is_none()
+        };
         Self {
+            models: models.into_iter().cloned().collect(),
+            plainly_working: seats.iter().all(is_plain).then_some(working),
             id,
             name,
             simulated,

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use gpuward_protocol::Timestamp;
-use gpuward_protocol::api::{self, GpuState, HostGpu};
+use gpuward_protocol::api::{self, GpuCounts, GpuState, HostGpu};
 
 use super::troubles::{Gravity, Trouble};
 use super::{Profile, Pulse, Seat};
@@ -67,6 +67,17 @@ impl<'a> Host<'a> {
     /// Those that are expected, by slot.
     pub fn gpus(self) -> impl Iterator<Item = Gpu<'a>> {
         self.profile.seats.iter().map(move |seat| Gpu { host: self, seat })
+    }
+
+    /// Most hosts are counted with no look at their GPUs, which is most of the time of a pass over a large fleet.
+    pub fn counts(self) -> GpuCounts {
+        match self.plainly_working.filter(|_| self.reporting && self.troubles.is_empty()) {
+            Some(working) => {
+                let (total, working) = (self.seats.len() as i64, working as i64);
+                GpuCounts { total, working, free: total - working, ..GpuCounts::default() }
+            }
+            None => self.gpus().map(|gpu| (gpu.state(), 1)).collect(),
+        }
     }
 
     pub fn described(self) -> api::Host {
@@ -149,6 +160,14 @@ impl<'a> Gpu<'a> {
             idle_since: self.quiet_since.filter(|_| self.host.reporting),
         }
     }
+}
+
+/// The states of all these hosts' GPUs.
+pub fn count<'a>(hosts: impl Iterator<Item = Host<'a>>) -> GpuCounts {
+    let parts = |counts: GpuCounts| GpuState::ALL.iter().map(move |&state| (state, counts.of(state)));
+    let mut sums = [0; GpuState::ALL.len()];
+    hosts.map(Host::counts).flat_map(parts).for_each(|(state, count)| sums[state as usize] += count);
+    GpuState::ALL.iter().copied().zip(sums).collect()
 }
 
 /// To the nearest whole number. The mean of nothing is not known.

@@ -21,8 +21,8 @@ pub struct Member<'a> {
 
 /// Runs of digits compare as numbers, so `r2` comes before `r10`. Only equal names compare as equal.
 pub fn natural(one: &str, other: &str) -> Ordering {
-    fn pieces(name: &str) -> impl Iterator<Item = (usize, &[u8])> {
-        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|piece| {
+    fn pieces(name: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+        name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(|piece| {
             let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];
             if piece[0].is_ascii_digit() { (digits.len(), digits) } else { (usize::MAX, piece) }
         })
@@ -32,7 +32,11 @@ pub fn natural(one: &str, other: &str) -> Ordering {
     }
     let is_leftover = |name| [MapGroup::NONE, MapGroup::MIXED].contains(&name);
     let leftovers_last = is_leftover(one).cmp(&is_leftover(other));
-    leftovers_last.then_with(|| pieces(one).cmp(pieces(other))).then_with(|| one.cmp(other))
+    // Neighbours begin alike, and only their last pieces need to be taken apart.
+    let alike = one.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count();
+    let start = one.as_bytes()[..alike].iter().rposition(|byte| !byte.is_ascii_digit()).unwrap_or(0);
+    let [own, others] = [one, other].map(|name| pieces(&name.as_bytes()[start..]));
+    leftovers_last.then_with(|| own.cmp(others)).then_with(|| one.cmp(other))
 }
 
 /// Whether `name` is in a range that includes its ends.

@@ -1,7 +1,6 @@
 //! The map: every GPU of a small fleet or of a part of a large one, and otherwise sums by tile.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use axum::Json;
 use axum::extract::State;
@@ -78,35 +77,38 @@ fn draw(census: &Census, view: View) -> Result<FleetMap> {
 
 /// The commonest first.
 fn label_names(census: &Census) -> Vec<String> {
-    let mut hosts_with = BTreeMap::<_, usize>::new();
-    for name in census.hosts().flat_map(|host| host.profile.labels.keys()) {
-        *hosts_with.entry(name).or_default() += 1;
-    }
-    let mut names = Vec::from_iter(hosts_with);
+    let hosts_with = census.labels().iter().map(|(name, values)| (name, values.values().map(Vec::len).sum()));
+    let mut names: Vec<(_, usize)> = hosts_with.collect();
     names.sort_by_key(|&(_, hosts)| Reverse(hosts));
     names.into_iter().take(LABELS_OFFERED).map(|(name, _)| name.clone()).collect()
 }
 
 fn members<'a>(census: &'a Census, grouping: &str) -> Result<Vec<Member<'a>>> {
-    let group_of: &dyn Fn(&'a Profile) -> Option<&'a str> = match (grouping, grouping.strip_prefix("label:"))
-    {
-        (_, Some(label)) => &move |host| host.labels.get(label).map(String::as_str),
-        ("driver", _) => &|host| host.inventory.versions.driver.as_deref(),
-        ("model", _) => &model_of,
+    let hosts = census.hosts().map(|host| host.profile);
+    let groups: Vec<_> = match (grouping, grouping.strip_prefix("label:")) {
+        (_, Some(label)) => {
+            let mut groups = vec![None; hosts.len()];
+            for (value, places) in census.labels().get(label).into_iter().flatten() {
+                places.iter().for_each(|&place| groups[place] = Some(value.as_str()));
+            }
+            groups
+        }
+        ("driver", _) => hosts.map(|host| host.inventory.versions.driver.as_deref()).collect(),
+        ("model", _) => hosts.map(model_of).collect(),
         _ => return Err(Error::invalid("Group by model, driver or label:NAME.")),
     };
-    let members = census.hosts().map(|host| host.profile).enumerate().map(|(place, host)| {
-        let group = group_of(host).filter(|group| !group.is_empty()).unwrap_or(MapGroup::NONE);
-        Member { place, name: &host.name, group }
+    let members = census.hosts().zip(groups).enumerate().map(|(place, (host, group))| {
+        let group = group.filter(|group| !group.is_empty()).unwrap_or(MapGroup::NONE);
+        Member { place, name: &host.profile.name, group }
     });
     Ok(members.collect())
 }
 
 /// A card that cannot be read does not move its host to another group.
 fn model_of(host: &Profile) -> Option<&str> {
-    let mut models = host.seats.iter().filter_map(|seat| seat.model.as_deref());
+    let mut models = host.models.iter().flatten();
     let first = models.next()?;
-    Some(if models.all(|model| model == first) { first } else { MapGroup::MIXED })
+    Some(if models.next().is_none() { first } else { MapGroup::MIXED })
 }
 
 fn value(gpu: &Gpu, colour: MapColour) -> Option<i32> {
@@ -149,10 +151,10 @@ fn in_detail(census: &Census, hosts: &[Member], colour: MapColour) -> Vec<MapGro
 
 fn sum_up(census: &Census, tile: &Tile, colour: MapColour) -> MapTile {
     let hosts: Vec<_> = tile.hosts.iter().map(|member| census.host(member.place)).collect();
-    let gpus = || hosts.iter().flat_map(|host| host.gpus());
-    let mut states = vec![0; GpuState::ALL.len()];
-    gpus().for_each(|gpu| states[gpu.state() as usize] += 1);
-    let values = gpus().filter_map(|gpu| value(&gpu, colour));
+    let counts = census::count(hosts.iter().copied());
+    let states = GpuState::ALL.iter().map(|&state| counts.of(state) as u32).collect();
+    let gpus = hosts.iter().filter(|_| colour != MapColour::State).flat_map(|host| host.gpus());
+    let values = gpus.filter_map(|gpu| value(&gpu, colour));
     let [first, last] = tile.ends();
     MapTile {
         first,

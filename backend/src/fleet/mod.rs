@@ -32,7 +32,7 @@ async fn get_fleet(State(app): State<App>) -> Result<Json<Fleet>> {
             hosts.reporting += i64::from(host.reporting);
             hosts.simulated += i64::from(host.simulated);
         }
-        Ok((census.at, census.gpus().map(|gpu| (gpu.state(), 1)).collect(), hosts))
+        Ok((census.at, census::count(census.hosts()), hosts))
     })
     .await?;
     let incidents = sqlx::query_as(

@@ -1,11 +1,11 @@
 //! The table of hosts.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use gpuward_protocol::api::{GpuCounts, ListedHost, Page};
+use gpuward_protocol::api::{GpuCounts, GpuState, ListedHost, Page};
 use gpuward_protocol::{HostId, PciAddress};
 use serde::Deserialize;
 use utoipa::IntoParams;
@@ -58,15 +58,31 @@ async fn export_hosts(
 struct Hosts {
     name: Name,
     criteria: Criteria,
-    in_maintenance: HashSet<HostId>,
+    windows: Vec<Window>,
+}
+
+/// A maintenance window that is in force.
+#[derive(sqlx::FromRow)]
+struct Window {
+    host_ids: Vec<HostId>,
+    #[sqlx(json)]
+    labels: BTreeMap<String, String>,
+}
+
+impl Window {
+    /// As the view `covered_hosts` has it, which reads every host's row to say so.
+    fn covers(&self, host: &Host) -> bool {
+        let has_labels = || self.labels.iter().all(|(key, value)| host.labels.get(key) == Some(value));
+        self.host_ids.contains(&host.id) || !self.labels.is_empty() && has_labels()
+    }
 }
 
 impl Hosts {
     async fn new(app: &App, name: Name, criteria: Criteria) -> Result<Self> {
-        let covered =
-            sqlx::query_scalar("SELECT host_id FROM covered_hosts WHERE starts_at <= $1 AND $1 < ends_at");
-        let covered = covered.bind(app.clock.now()).fetch_all(&app.readers).await?;
-        Ok(Self { name, criteria, in_maintenance: HashSet::from_iter(covered) })
+        let windows = sqlx::query_as(
+            "SELECT host_ids, labels FROM maintenance_windows WHERE starts_at <= $1 AND $1 < ends_at",
+        );
+        Ok(Self { name, criteria, windows: windows.bind(app.clock.now()).fetch_all(&app.readers).await? })
     }
 }
 
@@ -89,8 +105,14 @@ fn most_memory_free(host: Host) -> Option<i64> {
 fn key(host: Host<'_>, column: Column) -> Option<Key<'_>> {
     match column {
         Column::Host => None,
-        Column::State => host.gpus().map(|gpu| gpu.state() as i64).min().map(Key::Number),
-        Column::Model => Some(Key::Text(host.gpus().filter_map(|gpu| gpu.seat.model.as_ref()).min()?.into())),
+        Column::State => {
+            let counts = host.counts();
+            GpuState::ALL
+                .iter()
+                .position(|&state| counts.of(state) > 0)
+                .map(|place| Key::Number(place as i64))
+        }
+        Column::Model => Some(Key::Text(host.profile.models.iter().flatten().next()?.into())),
         Column::Driver => Key::version(host.loaded_version.as_ref()?),
         Column::Utilization => mean_utilization(host).map(Key::number),
         Column::Temperature => highest_temperature(host).map(Key::number),
@@ -150,7 +172,7 @@ impl Table for Hosts {
             library_version: host.library_version.clone(),
             kernel: host.kernel.clone(),
             agent_version: host.agent_version.clone(),
-            in_maintenance: self.in_maintenance.contains(&host.id),
+            in_maintenance: self.windows.iter().any(|window| window.covers(&host)),
             utilization_percent: mean_utilization(host),
             temperature_celsius: highest_temperature(host),
             power_watts: total_power(host),

@@ -85,7 +85,7 @@ async fn get_facets(State(app): State<App>) -> Result<Json<Facets>> {
         let (mut models, mut drivers) = (Tallies::default(), Tallies::default());
         for host in census.hosts().map(|host| host.profile) {
             drivers.add(or_unknown(&host.loaded_version), host.id);
-            host.seats.iter().for_each(|seat| models.add(or_unknown(&seat.model), host.id));
+            host.models.iter().for_each(|model| models.add(or_unknown(model), host.id));
         }
         Ok(Json(Facets { models: models.by_value().collect(), drivers: drivers.by_value().collect() }))
     })
@@ -98,17 +98,14 @@ async fn get_facets(State(app): State<App>) -> Result<Json<Facets>> {
 async fn list_labels(State(app): State<App>, paging: Paging) -> Result<Json<Page<Label>>> {
     let after = paging.after::<String>()?;
     census::examine(&app, move |census| {
-        let mut by_key = BTreeMap::<_, Tallies>::new();
-        for host in census.hosts().map(|host| host.profile) {
-            for (key, value) in host.labels.iter().filter(|&(key, _)| Some(key) > after.as_ref()) {
-                by_key.entry(key).or_default().add(value, host.id);
-            }
-        }
-        let labels = by_key.into_iter().map(|(key, tallies)| Label {
+        let labels = census.labels().iter().filter(|&(key, _)| Some(key) > after.as_ref());
+        let tally =
+            |(value, hosts): (&String, &Vec<_>)| Tally { value: value.clone(), hosts: hosts.len() as i64 };
+        let labels = labels.map(|(key, values)| Label {
             key: key.clone(),
-            hosts: tallies.0.values().map(|(hosts, _)| hosts).sum(),
-            distinct_values: tallies.0.len() as i64,
-            values: tallies.by_value().take(MOST_VALUES).collect(),
+            hosts: values.values().map(|hosts| hosts.len() as i64).sum(),
+            distinct_values: values.len() as i64,
+            values: values.iter().take(MOST_VALUES).map(tally).collect(),
         });
         Ok(Json(paging.page_of(labels, |label| label.key.clone())?))
     })
