@@ -25,6 +25,9 @@ const GRAIN: i64 = 300;
 /// From `GRAIN` up they are multiples of it, so that no row of `error_counts` straddles two bars.
 const STEPS: [i64; 12] = [1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 21_600, 43_200, 86_400];
 
+/// The planner cannot tell that there are few bars, and would sort every count to group them.
+const BY_HASHING: &str = "BEGIN READ ONLY; SET LOCAL enable_sort = off";
+
 /// The events behind the counts of which a search may match some lines and not others.
 const UNDECIDED_EVENTS: &str = "(
     SELECT events.* FROM undecided JOIN events USING (host_id, kind, class)
@@ -52,8 +55,9 @@ async fn get_error_history(
     let step = step(to - from);
     let mut select = groups(&filter, from, to, step)?;
     let (mut bars, mut tallies) = (BTreeMap::new(), Tallies::default());
+    let mut db = app.readers.begin_with(BY_HASHING).await?;
     // They are added up as they come, so memory grows with the fleet and not with the range.
-    let mut groups = select.build_query_as::<Group>().fetch(&app.readers);
+    let mut groups = select.build_query_as::<Group>().fetch(&mut *db);
     while let Some(group) = groups.try_next().await? {
         let bar = bars.entry(group.bar).or_insert(ErrorBar { at: group.bar, errors: 0, of_machines: 0 });
         bar.errors += group.total();
@@ -63,6 +67,7 @@ async fn get_error_history(
         tallies.add(group);
     }
     drop(groups);
+    db.commit().await?;
     Ok(Json(ErrorHistory {
         from,
         to,

@@ -17,10 +17,11 @@ use crate::gpus;
 use crate::http::{Paging, Query, Routes};
 use crate::sql::{Conditions, Select};
 
+/// With subqueries in place of a join, a host is looked up only for the events that make the page.
 const SELECT: &str = "
-    SELECT events.id, hosts.name AS host, simulated, at, kind, source, code, pci, message, meaning, class, incident_id,
-           model, driver, count
-    FROM events JOIN hosts ON hosts.id = host_id WHERE true";
+    SELECT id, at, kind, source, code, pci, message, meaning, class, incident_id, model, driver, count,
+           (SELECT name FROM hosts WHERE id = host_id) AS host, (SELECT simulated FROM hosts WHERE id = host_id) AS simulated
+    FROM events WHERE true";
 
 /// An event belongs to the card that was in its slot at the time.
 const OF_CARD: &str = "EXISTS (
@@ -70,13 +71,13 @@ async fn list_events(
         .and("incident_id = ?", scope.incident)
         .and("at >= ?", filter.from)
         .and("at <= ?", filter.to)
-        .and_pair("(at, events.id) < ", paging.after::<(Timestamp, EventId)>()?)
-        .push(" ORDER BY at DESC, events.id DESC");
+        .and_pair("(at, id) < ", paging.after::<(Timestamp, EventId)>()?)
+        .push(" ORDER BY at DESC, id DESC");
     Ok(Json(paging.fetch(&app.readers, &mut select, |event: &EventRecord| (event.at, event.id)).await?))
 }
 
 pub async fn evidence_of(db: &mut PgConnection, incident: IncidentId) -> Result<Vec<EventRecord>> {
     let mut select = Select::new(SELECT);
-    select.and("incident_id = ?", Some(incident)).push(" ORDER BY at, events.id LIMIT 100");
+    select.and("incident_id = ?", Some(incident)).push(" ORDER BY at, id LIMIT 100");
     Ok(select.build_query_as().fetch_all(db).await?)
 }

@@ -17,7 +17,7 @@ use crate::census::{Census, Gpu, Seat};
 use crate::error::{Error, Result};
 use crate::hosts::{self, FRESH_FOR, HostRecord};
 use crate::http::{Path, Routes};
-use crate::sql::Conditions;
+use crate::sql::{Conditions, LOOKUPS};
 use crate::telemetry::{self, StoredFrame};
 use crate::work::{About, Work};
 
@@ -30,12 +30,14 @@ pub fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/api/v1/gpus/{uuid}", tag = "gpus",
     params(("uuid" = String, Path, description = "The GPU's `id`")), responses((status = OK, body = GpuDetail)))]
 async fn get_gpu(State(app): State<App>, Path(id): Path<String>) -> Result<Json<GpuDetail>> {
-    let (now, mut db) = (app.clock.now(), app.readers.acquire().await?);
+    let (now, mut db) = (app.clock.now(), app.readers.begin_with(LOOKUPS).await?);
     let seat = find(&mut db, &id).await?;
     let census = Census::of_one(&mut db, seat.host_id, now).await?;
     let host = HostRecord::read(&mut db, seat.host_id).await?;
     let gpu = Gpu { host: census.host(0), seat: &seat };
-    Ok(Json(details(&mut db, &[gpu], &host, now).await?.pop().ok_or(sqlx::Error::RowNotFound)?))
+    let detail = details(&mut db, &[gpu], &host, now).await?.pop().ok_or(sqlx::Error::RowNotFound)?;
+    db.commit().await?;
+    Ok(Json(detail))
 }
 
 async fn find(db: &mut PgConnection, id: &str) -> Result<Seat> {

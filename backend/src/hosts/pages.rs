@@ -12,6 +12,7 @@ use crate::app::App;
 use crate::census::Census;
 use crate::error::{Error, Result};
 use crate::http::{Path, Routes};
+use crate::sql::LOOKUPS;
 use crate::{gpus, repairs, schedulers};
 
 pub fn routes(routes: &mut Routes) {
@@ -22,7 +23,7 @@ pub fn routes(routes: &mut Routes) {
 #[utoipa::path(get, path = "/api/v1/hosts/{name}", tag = "hosts", params(("name" = String, Path)),
     responses((status = OK, body = HostDetail)))]
 async fn get_host(State(app): State<App>, Path(name): Path<String>) -> Result<Json<HostDetail>> {
-    let (now, mut db) = (app.clock.now(), app.readers.acquire().await?);
+    let (now, mut db) = (app.clock.now(), app.readers.begin_with(LOOKUPS).await?);
     // Old incidents still link to a retired host, until another takes its name.
     let id = sqlx::query_scalar(
         "SELECT id FROM hosts WHERE name = $1 ORDER BY retired_at DESC NULLS FIRST LIMIT 1",
@@ -34,7 +35,7 @@ async fn get_host(State(app): State<App>, Path(name): Path<String>) -> Result<Js
     let gpus: Vec<_> = host.gpus().collect();
     let view = record.view(!record.is_reporting(now));
     let ladder = health::ladder(&view);
-    Ok(Json(HostDetail {
+    let detail = HostDetail {
         host: host.described(),
         booted_at: record.liveness.as_ref().map(|liveness| liveness.booted_at),
         gpu_details: gpus::details(&mut db, &gpus, &record, now).await?,
@@ -49,5 +50,7 @@ async fn get_host(State(app): State<App>, Path(name): Path<String>) -> Result<Js
         revoked: record.revoked,
         retired_at: record.retired_at,
         inventory: record.inventory,
-    }))
+    };
+    db.commit().await?;
+    Ok(Json(detail))
 }

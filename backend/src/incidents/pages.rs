@@ -14,7 +14,7 @@ use crate::access::Access;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::http::{Paging, Path, Query, Routes};
-use crate::sql::{Conditions, ONE_SNAPSHOT, Select};
+use crate::sql::{Conditions, LOOKUPS, Select};
 use crate::{events, gpus, repairs};
 
 /// One of many hosts is listed under the first. As a union, that can be read in the order of the hosts' names.
@@ -144,7 +144,7 @@ async fn sorted(
     responses((status = OK, body = IncidentDetail)))]
 async fn get_incident(State(app): State<App>, Path(id): Path<IncidentId>) -> Result<Json<IncidentDetail>> {
     // One snapshot, so that a repair never shows as finished under an incident that it has yet to resolve.
-    let mut db = app.readers.begin_with(ONE_SNAPSHOT).await?;
+    let mut db = app.readers.begin_with(LOOKUPS).await?;
     let incident = find(&mut db, id).await?;
     let gpus = sqlx::query_as(
         "SELECT public_id AS id, pci, (card ->> 'index')::integer AS index, card ->> 'model' AS model,
@@ -176,6 +176,8 @@ async fn get_incident(State(app): State<App>, Path(id): Path<IncidentId>) -> Res
 }
 
 /// A fault of a whole host lists every card, and so says nothing of any one of them.
+///
+/// The `+ 0` keeps the planner from reading the index of all earlier incidents.
 async fn earlier_cases(db: &mut PgConnection, id: IncidentId) -> Result<Vec<EarlierCase>> {
     let query = sqlx::query_as(
         "SELECT past.id, name AS host, past.title, past.opened_at, past.resolution, past.false_alarm,
@@ -186,7 +188,7 @@ async fn earlier_cases(db: &mut PgConnection, id: IncidentId) -> Result<Vec<Earl
          FROM incidents own
          JOIN incidents past ON past.host_id = own.host_id OR (past.gpu_ids && own.gpu_ids AND cardinality(past.slots) = 1)
          JOIN hosts ON hosts.id = past.host_id
-         WHERE own.id = $1 AND past.id < own.id AND (past.severity <> 'info' AND past.diagnosed OR past.kind = own.kind)
+         WHERE own.id = $1 AND past.id + 0 < own.id AND (past.severity <> 'info' AND past.diagnosed OR past.kind = own.kind)
          ORDER BY past.id DESC LIMIT 10",
     );
     Ok(query.bind(id).fetch_all(db).await?)

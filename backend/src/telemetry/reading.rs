@@ -113,25 +113,27 @@ impl Selection<'_> {
     /// A time in the range that none of the hosts' samples there is before, if they may have any.
     pub async fn first_sample(&self) -> Result<Option<Millis>> {
         let (from, to) = (*self.range.start(), *self.range.end());
-        let unpacked = sqlx::query_scalar::<_, Option<Timestamp>>(
-            "SELECT min(first_at) FROM frames WHERE host_id = ANY($1) AND last_at >= $2 AND first_at <= $3",
-        );
-        let unpacked = unpacked.bind(self.hosts).bind(timestamp(from)).bind(timestamp(to));
-        let unpacked = unpacked.fetch_one(self.pool).await?.map(|first| first.timestamp_millis());
-        // The first row may be of a day whose hours all come before the range.
-        let packed = sqlx::query_as::<_, (Timestamp, Vec<u8>)>(
-            "SELECT hour, head FROM unnest($1::bigint[]) host, LATERAL (
+        // The first rollup may be of a day whose hours all come before the range.
+        let select = sqlx::query_as::<_, (Option<Timestamp>, Option<Vec<u8>>)>(
+            "SELECT min(first_at), NULL::bytea FROM frames WHERE host_id = ANY($1) AND last_at >= $2 AND first_at <= $3
+             UNION ALL
+             SELECT hour, head FROM unnest($1::bigint[]) host, LATERAL (
                  SELECT hour, head FROM rollups
-                 WHERE host_id = host AND hour BETWEEN $2 AND $4 AND (is_day OR hour >= $3) ORDER BY hour LIMIT 2
+                 WHERE host_id = host AND hour BETWEEN $4 AND $3 AND (is_day OR hour >= $5) ORDER BY hour LIMIT 2
              ) first",
         );
-        let packed = packed.bind(self.hosts).bind(timestamp(day_of(from))).bind(timestamp(hour_of(from)));
-        let heads = packed.bind(timestamp(to)).fetch_all(self.pool).await?;
-        let hours = heads.iter().filter_map(|(start, head)| {
-            let rollup = Rollup::decode_parts(start.timestamp_millis(), head, []).ok()?;
-            rollup.hours().find(|hour| (hour_of(from)..=to).contains(hour))
+        let select = select.bind(self.hosts).bind(timestamp(from)).bind(timestamp(to));
+        let rows =
+            select.bind(timestamp(day_of(from))).bind(timestamp(hour_of(from))).fetch_all(self.pool).await?;
+        let firsts = rows.into_iter().filter_map(|(start, head)| {
+            let start = start?.timestamp_millis();
+            let Some(head) = head else { return Some(start) };
+            Rollup::decode_parts(start, &head, [])
+                .ok()?
+                .hours()
+                .find(|hour| (hour_of(from)..=to).contains(hour))
         });
-        Ok(hours.chain(unpacked).min().map(|first| first.max(from)))
+        Ok(firsts.min().map(|first| first.max(from)))
     }
 
     /// `row_of` gives the `hour` of the earliest row that can hold a time.

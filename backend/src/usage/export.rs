@@ -91,7 +91,7 @@ async fn export_usage(
                 let (working, idle) = (figure(working_hours), figure(idle_hours));
                 [id.to_string(), kind.to_string(), name, blank(user), simulated.to_string(), working, idle]
             };
-            let rows = all(pool, hours::by_job(&counted, whose.user)).await?.map(row);
+            let rows = all(pool, hours::by_job(&counted, whose.user, None)).await?.map(row);
             let heading = ["id", "kind", "name", "user", "simulated", "working_hours", "idle_hours"];
             file("jobs", counted.range, heading, rows)
         }

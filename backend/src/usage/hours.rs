@@ -58,8 +58,8 @@ pub(super) async fn of_fleet(pool: &PgPool, counted: &Counted) -> Result<FleetHo
     })
 }
 
-/// Begins a query that can read `job_hours`.
-fn with_job_hours(Counted { range, days }: &Counted) -> Select {
+/// Begins a query that can read `job_hours`. It has every job, or only so many of the largest.
+fn with_job_hours(Counted { range, days }: &Counted, largest: Option<i64>) -> Select {
     let mut select = Select::new("WITH lines AS (SELECT * FROM ledger_jobs WHERE false");
     for (daily, from, to) in
         [(false, range.start, days.start), (true, days.start, days.end), (false, days.end, range.end)]
@@ -71,14 +71,19 @@ fn with_job_hours(Counted { range, days }: &Counted) -> Select {
         "), job_hours AS (
              SELECT job_id AS id, kind, name, owner AS user, simulated, working_hours, idle_hours
              FROM (SELECT job_id, sum(working) / 3600 AS working_hours, sum(idle) / 3600 AS idle_hours
-                   FROM lines GROUP BY job_id) sums JOIN jobs ON id = job_id
-         ) ",
+                   FROM lines GROUP BY job_id",
     );
+    if let Some(largest) = largest {
+        select
+            .push(" ORDER BY sum(working) / 3600 + sum(idle) / 3600 DESC, job_id LIMIT ")
+            .push_bind(largest);
+    }
+    select.push(") sums JOIN jobs ON id = job_id) ");
     select
 }
 
 pub(super) fn by_user(counted: &Counted) -> Select {
-    let mut select = with_job_hours(counted);
+    let mut select = with_job_hours(counted, None);
     select.push(
         "SELECT \"user\", bool_or(simulated) AS simulated, count(*) AS jobs,
                 sum(working_hours) AS working_hours, sum(idle_hours) AS idle_hours
@@ -87,8 +92,9 @@ pub(super) fn by_user(counted: &Counted) -> Select {
     select
 }
 
-pub(super) fn by_job(counted: &Counted, user: Option<String>) -> Select {
-    let mut select = with_job_hours(counted);
+/// Where no more than the `wanted` first rows will be read, only those jobs are looked up.
+pub(super) fn by_job(counted: &Counted, user: Option<String>, wanted: Option<i64>) -> Select {
+    let mut select = with_job_hours(counted, wanted.filter(|_| user.is_none()));
     select.push("SELECT * FROM job_hours WHERE true").and("\"user\" = ?", user);
     select.push(" ORDER BY working_hours + idle_hours DESC, id");
     select
@@ -139,8 +145,9 @@ async fn list_job_hours(
     uri: Uri,
 ) -> Result<Json<Value>> {
     Rankings::page(&app.clone(), uri, async move {
-        page_of_ranking::<JobHours>(&app.readers, &paging, by_job(&period.counted(&app).await?, whose.user))
-            .await
+        let wanted = i64::from(paging.after::<u32>()?.unwrap_or(0)) + paging.limit() as i64 + 1;
+        let select = by_job(&period.counted(&app).await?, whose.user, Some(wanted));
+        page_of_ranking::<JobHours>(&app.readers, &paging, select).await
     })
     .await
 }

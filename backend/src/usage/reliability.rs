@@ -6,8 +6,8 @@ use anyhow::Context;
 use axum::Json;
 use axum::extract::State;
 use gpuward_diagnosis::offenders::RELAPSE;
-use gpuward_protocol::Timestamp;
 use gpuward_protocol::api::{FaultRecord, Reliability};
+use gpuward_protocol::{Class, Timestamp};
 use sqlx::PgPool;
 use utoipa_axum::routes;
 
@@ -30,7 +30,7 @@ async fn get_reliability(State(app): State<App>, Query(period): Query<Period>) -
 
 pub(super) async fn within(pool: &PgPool, range: Range<Timestamp>) -> Result<Reliability> {
     let records: Vec<FaultRecord> = sqlx::query_as(
-        "WITH faults AS (
+        "WITH faults AS MATERIALIZED (
              SELECT fault.id, kind, code, class, simulated, resolved_at, opened_at BETWEEN $1 AND $2 AS opened,
                     CASE WHEN resolved_at BETWEEN $1 AND $2 THEN date_part('epoch', resolved_at - opened_at) END AS took,
                     opened_at BETWEEN $1 AND $2 AND EXISTS (
@@ -43,7 +43,7 @@ pub(super) async fn within(pool: &PgPool, range: Range<Timestamp>) -> Result<Rel
                     ) AS relapsed
              FROM incidents fault JOIN hosts ON hosts.id = host_id
              WHERE (opened_at BETWEEN $1 AND $2 OR resolved_at BETWEEN $1 AND $2)
-               AND class <> 'application' AND severity <> 'info' AND diagnosed AND NOT false_alarm
+               AND class = ANY($4) AND severity <> 'info' AND diagnosed AND NOT false_alarm
          )
          SELECT kind, code, class, bool_or(simulated) IS TRUE AS simulated, count(*) FILTER (WHERE opened) AS opened,
                 count(*) FILTER (WHERE resolved_at IS NULL) AS still_open, count(took) AS resolved,
@@ -56,6 +56,8 @@ pub(super) async fn within(pool: &PgPool, range: Range<Timestamp>) -> Result<Rel
     .bind(range.start)
     .bind(range.end)
     .bind(RELAPSE)
+    // Named, so that an index passes over the applications' faults, which are most of them.
+    .bind(Vec::from_iter(Class::ALL.iter().filter(|&&class| class != Class::Application).map(|class| class.as_str())))
     .fetch_all(pool)
     .await?;
     let (repairs_succeeded, repairs_failed) = sqlx::query_as(
