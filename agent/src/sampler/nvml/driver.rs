@@ -9,13 +9,10 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Nvml, cuda_driver_version_major, cuda_driver_version_minor};
 
 use super::errors::describe;
-use super::zeroes;
 use crate::sampler::Driver;
 
 /// NVML is never shut down, which could wait on a stuck call. The sampler lets go of the driver by exiting.
-#[allow(unsafe_code)]
 pub fn open(proc_root: &Path) -> Result<(&'static Nvml, Driver), DriverStatus> {
-    let threads = zeroes::Threads::now();
     let nvml = Box::leak(Box::new(Nvml::init().map_err(explain)?));
     let count = nvml.device_count().map_err(explain)?;
     let cuda =
@@ -25,8 +22,6 @@ pub fn open(proc_root: &Path) -> Result<(&'static Nvml, Driver), DriverStatus> {
         nvml: nvml.sys_nvml_version().ok(),
         cuda: nvml.sys_cuda_driver_version().ok().map(cuda),
     };
-    // SAFETY: a sampler starts NVML once, and no other thread has it until this returns.
-    unsafe { zeroes::release(&threads) };
     Ok((nvml, Driver { versions, count, slots: driven_slots(proc_root) }))
 }
 

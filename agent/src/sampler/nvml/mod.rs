@@ -18,7 +18,6 @@ mod rate;
 mod sources;
 mod wiring;
 mod xids;
-mod zeroes;
 
 use std::path::PathBuf;
 use std::sync::{OnceLock, mpsc};
