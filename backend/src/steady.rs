@@ -26,17 +26,22 @@ async fn earlier_of(app: &App, db: impl PgExecutor<'_>, query: &'static str) -> 
 }
 
 /// Follows the database's clock. Call it every few minutes.
+///
+/// A second leap must not pass for the day of doubt, so one far beyond that day begins the doubt again.
 pub async fn follow(app: &App) -> Result<()> {
     sqlx::query(
         "UPDATE steady_clock SET believed = now(), doubted_since = NULL
          WHERE (now() NOT BETWEEN believed AND believed + interval '10 minutes' OR doubted_since IS NOT NULL)
-           AND (now() <= believed + interval '1 hour' OR now() >= doubted_since + interval '24 hours')",
+           AND (now() <= believed + interval '1 hour'
+                OR now() - doubted_since BETWEEN interval '24 hours' AND interval '48 hours')",
     )
     .execute(&app.pool)
     .await?;
     let doubt = sqlx::query_scalar::<_, Timestamp>(
         "UPDATE steady_clock SET doubted_since = now()
-         WHERE now() > believed + interval '1 hour' AND (doubted_since <= now()) IS NOT TRUE RETURNING believed",
+         WHERE now() > believed + interval '1 hour'
+           AND (now() - doubted_since BETWEEN interval '0 hours' AND interval '48 hours') IS NOT TRUE
+         RETURNING believed",
     );
     if let Some(believed) = doubt.fetch_optional(&app.pool).await? {
         tracing::warn!(

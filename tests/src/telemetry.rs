@@ -243,6 +243,12 @@ async fn a_leap_of_the_clock_expires_nothing_for_a_day() {
     sqlx::raw_sql(chunks).execute(site.server.pool()).await.unwrap();
     eventually("the older chunk expires", async || is_left("chunks", 1).await).await;
 
+    let another_leap = "UPDATE steady_clock SET doubted_since = doubted_since - interval '20 days'";
+    sqlx::raw_sql(another_leap).execute(site.server.pool()).await.unwrap();
+    let renewed = "steady_clock WHERE doubted_since > now() - interval '1 hour'";
+    eventually("the doubt begins again", async || is_left(renewed, 1).await).await;
+    assert_eq!(site.count("chunks").await, 1);
+
     let a_day_later = "UPDATE steady_clock SET doubted_since = doubted_since - interval '24 hours'";
     sqlx::raw_sql(a_day_later).execute(site.server.pool()).await.unwrap();
     eventually("the other expires", async || is_left("chunks", 0).await).await;
