@@ -8,7 +8,7 @@ use super::quoted;
 
 /// These describe one database, and the migrations fill them in the next.
 const LOCAL: [&str; 4] = ["_sqlx_migrations", "origin", "packing", "steady_clock"];
-const TELEMETRY: [&str; 4] = ["frames", "chunks", "rollups", "remote_queue"];
+const TELEMETRY: [&str; 5] = ["frames", "chunks", "rollups", "damaged_samples", "remote_queue"];
 
 /// A table that holds rows itself, which a partitioned one does not.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, sqlx::FromRow)]
