@@ -21,7 +21,7 @@ pub enum Access {
     Public,
     /// The bearer of a join token. The handler gets a [`Caller`].
     Join,
-    /// An enrolled agent. The handler gets a [`Agent`].
+    /// An enrolled agent. The handler gets an [`Agent`].
     Agent,
     /// The same, for the routes that every agent calls all the time. The server may know the credential only
     /// from memory, so the handler must check it again wherever it stores or hands out anything.
