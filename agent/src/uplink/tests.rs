@@ -62,7 +62,13 @@ async fn a_connection_that_only_fails_is_left_for_a_new_one() {
     tokio::time::advance(connections::PATIENCE).await;
     tokio::time::resume();
     assert_eq!(report(&client).await, first);
-    assert_ne!(report(&client).await, first);
+    let second = report(&client).await;
+    assert_ne!(second, first);
+    tokio::time::pause();
+    tokio::time::advance(connections::PATIENCE).await;
+    tokio::time::resume();
+    report(&client).await;
+    assert_eq!(report(&client).await, second, "it waits twice as long before the next");
 }
 
 #[tokio::test]

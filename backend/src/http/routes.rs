@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
@@ -115,7 +115,8 @@ async fn admit(
         Some(Caller(caller)) => Box::pin(audit::watched(caller, request, next)).await?,
         None => next.run(request).await,
     };
-    if let Some(host) = host.filter(|_| response.status().is_server_error()) {
+    // Any other failure may never pass, and then only the silence tells a person.
+    if let (Some(host), StatusCode::SERVICE_UNAVAILABLE) = (host, response.status()) {
         app.uptime.note_turned_away(host);
     }
     Ok(response)
