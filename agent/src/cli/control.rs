@@ -187,3 +187,21 @@ async fn read_line<T: DeserializeOwned>(stream: &mut UnixStream, patience: Durat
     timeout(patience, BufReader::new(stream.take(LINE_BYTES)).read_line(&mut line)).await??;
     Ok(serde_json::from_str(&line)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An upgrade's installer speaks to the older agent that it replaces.
+    #[test]
+    fn the_words_of_the_socket_do_not_change() {
+        use Request::{HungGpus, IsAccepted, IsRepairing, Pause, Resume};
+        let requests = [Pause { seconds: 9 }, Resume, HungGpus, IsAccepted, IsRepairing];
+        assert_eq!(
+            serde_json::to_string(&requests).unwrap(),
+            r#"[{"pause":{"seconds":9}},"resume","hung_gpus","is_accepted","is_repairing"]"#
+        );
+        let replies: [Reply; 2] = [Ok("true".to_owned()), Err("no".to_owned())];
+        assert_eq!(serde_json::to_string(&replies).unwrap(), r#"[{"Ok":"true"},{"Err":"no"}]"#);
+    }
+}

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::*;
 use crate::state::{Durability, StateDir};
-use crate::testing::test_start;
+use crate::testing::{released_state, test_start};
 
 /// A disk that can fill up, and that outlives the spool on it.
 #[derive(Clone, Default)]
@@ -134,6 +134,24 @@ fn what_is_unacknowledged_survives_a_restart_on_a_real_disk() {
     assert_eq!(drain(&mut open()), (vec![2], vec![2]));
     assert!(open().is_empty());
     assert_eq!(open().cursor(), Some(cursor(2)));
+}
+
+#[test]
+fn the_format_of_the_spool_does_not_change() {
+    let disk = Disk::default();
+    for name in ["events-0000000004.v1", "samples-0000000000.v1", "losses.jsonl"] {
+        let bytes = std::fs::read(released_state().join("spool").join(name)).unwrap();
+        if name.ends_with(".v1") {
+            for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+                assert_eq!(Entry::decode(line).unwrap().encode(), line);
+            }
+        }
+        disk.platter().files.insert(name.to_owned(), bytes);
+    }
+    let mut spool = disk.open(SMALL);
+    assert!(matches!(spool.cursor(), Some(Cursor::Device { sequence: 9, .. })));
+    assert_eq!(drain(&mut spool), (vec![2], vec![5]));
+    assert_eq!(lost(&mut spool), (0, 3));
 }
 
 #[test]

@@ -242,3 +242,15 @@ fn save(agent: &Agent, file: &str, duration: Duration) {
         tracing::warn!("a restart would forget this change to the pause: {error:#}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_format_is_kept;
+
+    #[test]
+    fn the_format_of_a_pause_does_not_change() {
+        assert_format_is_kept::<SavedPause>(PAUSE_FILE);
+        assert_format_is_kept::<SavedPause>(WINDOW_FILE);
+    }
+}

@@ -86,3 +86,14 @@ pub(crate) async fn enrol_ahead(
 fn new_credential() -> String {
     hex::encode(rand::random::<[u8; 32]>())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_format_is_kept;
+
+    #[test]
+    fn the_format_of_an_identity_does_not_change() {
+        assert_format_is_kept::<Identity>(FILE);
+    }
+}

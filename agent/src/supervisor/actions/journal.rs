@@ -139,3 +139,16 @@ impl Journal {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_format_is_kept;
+
+    #[test]
+    fn the_format_of_the_journal_does_not_change() {
+        assert_format_is_kept::<Journal>(FILE);
+        assert_format_is_kept::<Journal>("actions-rebooting.json");
+        assert_format_is_kept::<Option<ActionId>>(PREPARING);
+    }
+}

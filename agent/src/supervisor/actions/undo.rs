@@ -124,3 +124,14 @@ impl Work<'_> {
         self.perform(step).await.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::assert_format_is_kept;
+
+    #[test]
+    fn the_format_of_promises_does_not_change() {
+        assert_format_is_kept::<Promises>(FILE);
+    }
+}
