@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpuward_protocol::agent::limits::NAME_BYTES;
+use gpuward_protocol::agent::limits::{MPS_DAEMONS, NAME_BYTES};
 use gpuward_protocol::agent::{MpsDaemon, MpsServer};
 
 use self::control::Contact;
@@ -27,7 +27,6 @@ use crate::text::clip;
 
 /// The kernel cuts the daemon's name and the server's to the same 15 bytes.
 const SHORT_NAME: &str = "nvidia-cuda-mps";
-const DAEMONS: usize = 64;
 const SERVERS_PER_DAEMON: usize = 4;
 /// MPS itself serves at most 60 on a card.
 const CLIENTS: usize = 256;
@@ -55,7 +54,7 @@ impl Mps {
     pub fn daemons(&mut self, roots: &Roots, processes: &Processes) -> Option<Vec<MpsDaemon>> {
         let family: Vec<_> = processes.all.iter().filter(|entry| entry.name == SHORT_NAME).collect();
         let mut found: Vec<_> =
-            family.iter().filter_map(|entry| self.find(roots, entry, &family)).take(DAEMONS).collect();
+            family.iter().filter_map(|entry| self.find(roots, entry, &family)).take(MPS_DAEMONS).collect();
         // Before any question is put, since each is one more connection to its daemon.
         waiting::fill_in(&mut self.procfs, processes, &mut found);
 
