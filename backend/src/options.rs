@@ -88,10 +88,10 @@ pub struct ServeOptions {
 impl ServeOptions {
     /// Checks what clap would echo if it did the checking.
     pub(crate) fn check_tokens(&self) -> anyhow::Result<()> {
-        for (name, token) in
-            [("GPUWARD_ADMIN_TOKEN", &self.admin_token), ("GPUWARD_JOIN_TOKEN", &self.join_token)]
-        {
-            let Some(token) = token.as_deref().map(str::trim) else { continue };
+        let [admin, join] =
+            [&self.admin_token, &self.join_token].map(|token| token.as_deref().map(str::trim));
+        for (name, token) in [("GPUWARD_ADMIN_TOKEN", admin), ("GPUWARD_JOIN_TOKEN", join)] {
+            let Some(token) = token else { continue };
             let length = token.chars().count();
             anyhow::ensure!(
                 length >= SECRET_CHARS,
@@ -103,7 +103,7 @@ impl ServeOptions {
             );
         }
         anyhow::ensure!(
-            self.admin_token.is_none() || self.admin_token != self.join_token,
+            admin.is_none() || admin != join,
             "GPUWARD_ADMIN_TOKEN and GPUWARD_JOIN_TOKEN are the same, which would make every host an administrator"
         );
         Ok(())

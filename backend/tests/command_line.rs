@@ -37,7 +37,7 @@ fn a_wrong_flag_is_named() {
 fn a_weak_token_is_refused_and_not_repeated() {
     let message = refuses(&["serve", "--admin-token", "hunter2"], "GPUWARD_ADMIN_TOKEN has 7 characters");
     assert!(!message.contains("hunter2"));
-    refuses(&["serve", "--admin-token", TOKEN, "--join-token", TOKEN], "are the same");
+    refuses(&["serve", "--admin-token", TOKEN, "--join-token", &format!("{TOKEN}\n")], "are the same");
 }
 
 #[test]

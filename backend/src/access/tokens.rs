@@ -122,7 +122,8 @@ pub async fn seed_tokens(app: &App, admin: Option<&str>, join: Option<&str>) -> 
         (join, "GPUWARD_JOIN_TOKEN", TokenKind::Join, None),
     ];
     for (secret, name, kind, role) in seeds {
-        let Some(hash) = secret.map(|secret| secret::hash(secret.trim())) else { continue };
+        let Some(secret) = secret.map(str::trim) else { continue };
+        let hash = secret::hash(secret);
         sqlx::query(
             "DELETE FROM tokens WHERE seeded AND kind = $1 AND secret_hash <> $2 AND revoked_at IS NULL",
         )
@@ -145,9 +146,7 @@ pub async fn seed_tokens(app: &App, admin: Option<&str>, join: Option<&str>) -> 
         if added.rows_affected() > 0 {
             work.audit(About::Server, "token.created", &format!("Took the {} from {name}", noun(kind)))
                 .await?;
-        } else if let Err(Error::Refused(_, why)) =
-            look_up(app, secret.unwrap_or_default().trim(), kind).await
-        {
+        } else if let Err(Error::Refused(_, why)) = look_up(app, secret, kind).await {
             tracing::warn!("{name} will not work. {why}");
         }
     }
