@@ -41,7 +41,7 @@ pub struct ServeOptions {
     pub tls_key: Option<PathBuf>,
 
     /// A reverse proxy in front ends TLS: speak plain HTTP, and believe its X-Forwarded-For
-    #[arg(long, env = "GPUWARD_BEHIND_PROXY", value_parser = BoolishValueParser::new(), requires = "public_url")]
+    #[arg(long, env = "GPUWARD_BEHIND_PROXY", value_parser = BoolishValueParser::new())]
     pub behind_proxy: bool,
 
     /// How long samples are kept
@@ -86,8 +86,9 @@ pub struct ServeOptions {
 }
 
 impl ServeOptions {
-    /// Checks what clap would echo if it did the checking.
-    pub(crate) fn check_tokens(&self) -> anyhow::Result<()> {
+    /// What clap cannot be left to check: it would echo a token, and counts a variable that is `false` as given.
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.behind_proxy || self.public_url.is_some(), "--behind-proxy needs --public-url");
         let [admin, join] =
             [&self.admin_token, &self.join_token].map(|token| token.as_deref().map(str::trim));
         for (name, token) in [("GPUWARD_ADMIN_TOKEN", admin), ("GPUWARD_JOIN_TOKEN", join)] {

@@ -39,7 +39,7 @@ pub struct Server {
 impl Server {
     /// Returns once the server takes requests.
     pub async fn start(options: &ServeOptions, clock: Clock) -> anyhow::Result<Self> {
-        options.check_tokens()?;
+        options.check()?;
         // For webhooks and Kubernetes. It fails only where a provider is installed already.
         let _ = tls::provider().install_default();
         let cluster = kubernetes::Cluster::configured(&options.kubernetes).await?.map(Arc::new);
