@@ -9,6 +9,7 @@ use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::header;
 use axum::http::request::Parts;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use gpuward_protocol::Timestamp;
 use gpuward_protocol::api::ProblemCode;
 use gpuward_protocol::json::{Screened, Unacceptable};
 use serde::de::DeserializeOwned;
@@ -50,10 +51,16 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
 fn tidy(query: &str) -> String {
     let pairs = query.split('&').filter_map(|pair| match pair.split_once('=')? {
         (_, "") => None,
-        ("from" | "to", _) => Some(pair.replace('+', "%2B")),
+        ("from" | "to", _) if holds_a_time(pair) => Some(pair.replace('+', "%2B")),
         _ => Some(pair.to_owned()),
     });
     pairs.collect::<Vec<_>>().join("&")
+}
+
+/// The map's `from` and `to` are names, such as a GPU's model, in which a `+` is a space.
+fn holds_a_time(pair: &str) -> bool {
+    let pair = pair.replace('+', "%2B");
+    url::form_urlencoded::parse(pair.as_bytes()).any(|(_, value)| value.parse::<Timestamp>().is_ok())
 }
 
 /// A JSON body of at most `LIMIT` bytes. An empty one stands for `{}`.
@@ -156,8 +163,8 @@ mod tests {
     #[test]
     fn a_query_is_read_as_it_was_meant() {
         assert_eq!(
-            tidy("host=&from=2026-01-01T00:00:00+02:00&search=a+b"),
-            "from=2026-01-01T00:00:00%2B02:00&search=a+b"
+            tidy("host=&from=2026-01-01T00:00:00+02:00&to=NVIDIA+B200&search=a+b"),
+            "from=2026-01-01T00:00:00%2B02:00&to=NVIDIA+B200&search=a+b"
         );
     }
 
