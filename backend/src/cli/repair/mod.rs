@@ -36,7 +36,7 @@ pub enum Command {
     },
     /// Show a repair's steps until it ends, and exit as `start` does
     Follow(Numbered),
-    /// Stop a running repair. Its host stays held
+    /// Stop a running repair. Its hold is lifted, unless it has begun to act
     Cancel(Numbered),
     /// List repairs, newest first
     List {
