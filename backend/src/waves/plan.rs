@@ -7,7 +7,7 @@ use gpuward_protocol::{HostId, IncidentId, RepairKind};
 use sqlx::PgConnection;
 
 use crate::error::{Error, Result};
-use crate::hosts;
+use crate::{hosts, incidents};
 
 const MAX_WAVE_SIZE: u32 = 1000;
 
@@ -51,10 +51,12 @@ async fn hosts_of(db: &mut PgConnection, ids: &[IncidentId]) -> Result<Vec<(Host
          WHERE incidents.id = ANY($1) ORDER BY name, host_id, incidents.id",
     )
     .bind(ids.iter().map(|id| id.0).collect::<Vec<_>>())
-    .fetch_all(db)
+    .fetch_all(&mut *db)
     .await?;
     let known: BTreeSet<_> = found.iter().map(|(.., id)| id).collect();
     if let Some(id) = ids.iter().find(|id| !known.contains(id)) {
+        // A storm or an outage does exist, and this says why it cannot be repaired.
+        incidents::host_of(db, *id).await?;
         return Err(Error::not_found(format!("incident {id}")));
     }
     if let Some([(_, name, first), (.., second)]) = found.windows(2).find(|pair| pair[0].0 == pair[1].0) {
