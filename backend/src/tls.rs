@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use axum_server::tls_rustls::RustlsConfig;
+use reqwest::{ClientBuilder, redirect};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use sha2::{Digest, Sha256};
 use sqlx::PgPool;
+use url::Url;
 
+use crate::alerts::is_loopback;
 use crate::options::ServeOptions;
 
 pub struct Tls {
@@ -32,8 +35,23 @@ pub fn pin_of(certificate: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(certificate)))
 }
 
-/// The certificates in a file that the operator has named, to trust another server by.
-pub fn authorities(file: &Path) -> anyhow::Result<Vec<reqwest::Certificate>> {
+/// Begins a client of a server that the operator has named. `flag` is the option that gives `ca_file`.
+pub fn client_of(url: &Url, ca_file: Option<&Path>, flag: &str) -> anyhow::Result<ClientBuilder> {
+    let builder = reqwest::Client::builder()
+        .user_agent(concat!("gpuward/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none());
+    let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
+    Ok(match ca_file {
+        Some(file) => builder.tls_certs_only(
+            authorities(file).with_context(|| format!("cannot use {flag} {}", file.display()))?,
+        ),
+        // A machine with no root certificates can still speak plain HTTP.
+        None if url.scheme() == "http" => builder.tls_certs_only([]),
+        None => builder,
+    })
+}
+
+fn authorities(file: &Path) -> anyhow::Result<Vec<reqwest::Certificate>> {
     let pem = std::fs::read(file)?;
     let certificates =
         reqwest::Certificate::from_pem_bundle(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem))?;

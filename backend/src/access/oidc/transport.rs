@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use futures_util::future::BoxFuture;
 use openidconnect::{AsyncHttpClient, HttpRequest, HttpResponse};
-use reqwest::{Client, redirect};
+use reqwest::Client;
 use url::Url;
 
 use crate::alerts::is_loopback;
@@ -21,20 +21,7 @@ pub struct Transport(Client);
 
 impl Transport {
     pub fn new(issuer: &Url, ca_file: Option<&Path>) -> anyhow::Result<Self> {
-        let builder = Client::builder()
-            .user_agent(concat!("gpuward/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .timeout(TIMEOUT);
-        let builder = if is_loopback(issuer) { builder.no_proxy() } else { builder };
-        let builder = match ca_file {
-            Some(file) => builder.tls_certs_only(
-                tls::authorities(file)
-                    .with_context(|| format!("cannot use --oidc-ca-file {}", file.display()))?,
-            ),
-            // A machine with no root certificates can still speak plain HTTP.
-            None if issuer.scheme() == "http" => builder.tls_certs_only([]),
-            None => builder,
-        };
+        let builder = tls::client_of(issuer, ca_file, "--oidc-ca-file")?.timeout(TIMEOUT);
         Ok(Self(builder.build().context("cannot set up TLS to the identity provider (see --oidc-ca-file)")?))
     }
 

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::header::{self, HeaderMap};
-use reqwest::{RequestBuilder, Response, StatusCode, redirect};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use tokio::sync::Semaphore;
 use url::Url;
 
-use crate::alerts::is_loopback;
 use crate::tls;
 
 pub const OWN_HEADERS: [&str; 7] = [
@@ -156,20 +155,8 @@ impl Client {
 
 impl Connection {
     fn client(&self, url: &Url) -> Result<reqwest::Client> {
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("gpuward/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirect::Policy::none())
-            .default_headers(self.headers.clone());
-        let builder = if is_loopback(url) { builder.no_proxy() } else { builder };
-        let builder = match &self.ca_file {
-            Some(file) => builder.tls_certs_only(
-                tls::authorities(file)
-                    .with_context(|| format!("cannot use --remote-ca-file {}", file.display()))?,
-            ),
-            // A machine with no root certificates can still speak plain HTTP.
-            None if url.scheme() == "http" => builder.tls_certs_only([]),
-            None => builder,
-        };
+        let builder = tls::client_of(url, self.ca_file.as_deref(), "--remote-ca-file")?;
+        let builder = builder.default_headers(self.headers.clone());
         builder.build().context("cannot set up TLS to the remote store (see --remote-ca-file)")
     }
 }
