@@ -20,7 +20,7 @@ pub use enrolment::adopt_name;
 pub use liveness::{FRESH_FOR, Liveness, Uptime, with_states};
 pub use record::HostRecord;
 pub use review::{review, review_soon};
-pub use selection::select;
+pub use selection::{lock_named, select};
 pub use watch::Watch;
 
 use crate::http::Routes;

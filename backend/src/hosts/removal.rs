@@ -6,10 +6,10 @@ use axum::http::StatusCode;
 use gpuward_protocol::api::Change;
 use utoipa_axum::routes;
 
-use super::HostRecord;
+use super::{HostRecord, lock_named};
 use crate::access::{Access, Caller};
 use crate::app::App;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::http::{Path, Routes};
 use crate::signals::Signal;
 use crate::work::{About, Work};
@@ -28,7 +28,7 @@ async fn revoke_host(
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
     let mut work = Work::begin(&app, &caller).await?;
-    let host = lock(&mut work, &name).await?;
+    let host = lock_named(&mut work, &name).await?;
     shut_out(&mut work, &host).await?;
     work.audit(About::Host(host.id), "host.revoked", &format!("Revoked the credential of {name}")).await?;
     work.commit().await?;
@@ -44,14 +44,10 @@ async fn retire_host(
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
     let mut work = Work::begin(&app, &caller).await?;
-    let host = lock(&mut work, &name).await?;
+    let host = lock_named(&mut work, &name).await?;
     retire(&mut work, host).await?;
     work.commit().await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-async fn lock(work: &mut Work, name: &str) -> Result<HostRecord> {
-    HostRecord::lock_by_name(work, name).await?.ok_or_else(|| Error::not_found(format!("host called {name}")))
 }
 
 async fn shut_out(work: &mut Work, host: &HostRecord) -> Result<()> {

@@ -7,7 +7,14 @@ use gpuward_protocol::api::HostSelector;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
+use super::HostRecord;
 use crate::error::{Error, Result};
+use crate::work::Work;
+
+/// Locks the host that a request names.
+pub async fn lock_named(work: &mut Work, name: &str) -> Result<HostRecord> {
+    HostRecord::lock_by_name(work, name).await?.ok_or_else(|| Error::not_found(format!("host called {name}")))
+}
 
 /// The hosts that `selector` picks now, by name. A misspelt name or a set with no host in it is refused.
 pub async fn select(db: &mut PgConnection, selector: &HostSelector) -> Result<Vec<HostId>> {

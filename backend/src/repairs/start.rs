@@ -142,7 +142,10 @@ async fn preview_host_repair(
 ) -> Result<Json<RepairPreview>> {
     let mut db = app.pool.acquire().await?;
     let host = sqlx::query_scalar("SELECT id FROM hosts WHERE name = $1 AND retired_at IS NULL").bind(&name);
-    let host = host.fetch_optional(&mut *db).await?.ok_or_else(|| no_such_host(&name))?;
+    let host = host
+        .fetch_optional(&mut *db)
+        .await?
+        .ok_or_else(|| Error::not_found(format!("host called {name}")))?;
     let host = HostRecord::read(&mut db, host).await?;
     Ok(Json(preview(&mut db, &host, None, &request, app.clock.now()).await?))
 }
@@ -157,10 +160,6 @@ async fn start_host_repair(
     Body(request): Body<NewRepair>,
 ) -> Result<(StatusCode, Json<Repair>)> {
     let mut work = Work::begin(&app, &caller).await?;
-    let host = HostRecord::lock_by_name(&mut work, &name).await?.ok_or_else(|| no_such_host(&name))?;
+    let host = hosts::lock_named(&mut work, &name).await?;
     start_for_person(work, &host, None, &request).await
-}
-
-fn no_such_host(name: &str) -> Error {
-    Error::not_found(format!("host called {name}"))
 }

@@ -12,8 +12,8 @@ use super::binding;
 use super::node::{BoundNode, STALE_AFTER};
 use crate::access::{Access, Caller};
 use crate::app::App;
-use crate::error::{Error, Result};
-use crate::hosts::HostRecord;
+use crate::error::Result;
+use crate::hosts;
 use crate::http::{Body, Paging, Path, Query, Routes};
 use crate::sql::{Conditions, Select};
 use crate::work::Work;
@@ -105,7 +105,7 @@ async fn set_binding(
     Body(new): Body<NewBinding>,
 ) -> Result<Json<Binding>> {
     let mut work = Work::begin(&app, &caller).await?;
-    let host = lock(&mut work, &name).await?;
+    let host = hosts::lock_named(&mut work, &name).await?;
     binding::set(&mut work, &host, &new).await?;
     let binding =
         Select::new(BINDINGS).and("host_id = ?", Some(host.id)).build_query_as().fetch_one(work.db()).await?;
@@ -122,12 +122,8 @@ async fn clear_binding(
     Path(name): Path<String>,
 ) -> Result<StatusCode> {
     let mut work = Work::begin(&app, &caller).await?;
-    let host = lock(&mut work, &name).await?;
+    let host = hosts::lock_named(&mut work, &name).await?;
     binding::clear(&mut work, &host).await?;
     work.commit().await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-async fn lock(work: &mut Work, name: &str) -> Result<HostRecord> {
-    HostRecord::lock_by_name(work, name).await?.ok_or_else(|| Error::not_found(format!("host called {name}")))
 }
