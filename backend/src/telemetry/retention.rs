@@ -20,10 +20,6 @@ pub struct Retention {
 impl Retention {
     pub fn new(samples: Duration, rollups: Duration) -> anyhow::Result<Self> {
         anyhow::ensure!(rollups >= samples, "--keep-rollups must be at least as long as --keep-samples");
-        anyhow::ensure!(
-            rollups <= Duration::from_hours(100 * 366 * 24),
-            "--keep-rollups must be at most 100 years"
-        );
         Ok(Self { samples: TimeDelta::from_std(samples)?, rollups: TimeDelta::from_std(rollups)? })
     }
 
