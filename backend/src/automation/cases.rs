@@ -41,7 +41,9 @@ fn select(now: Timestamp) -> Select {
                                                               'next', next) ORDER BY id), '[]')
                  FROM repairs WHERE incident_id = incidents.id) AS attempts,
                 EXISTS (SELECT FROM repairs WHERE host_id = hosts.id AND state = 'running') AS host_is_under_repair,
-                EXISTS (SELECT FROM holds WHERE incident_id = incidents.id) AS was_held,
+                EXISTS (SELECT FROM holds WHERE incident_id = incidents.id AND NOT EXISTS (
+                    SELECT FROM repairs WHERE repairs.id = repair_id AND origin = 'policy' AND state = 'cancelled'
+                                          AND ended_at = released_at)) AS was_held,
                 held IS TRUE AS held_by_setting,
                 coalesce(
                     (SELECT min(owner) FROM holds

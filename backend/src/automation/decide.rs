@@ -20,6 +20,7 @@ pub struct Past {
     pub attempts: Vec<Attempt>,
     pub host_is_under_repair: bool,
     /// Whether it has ever had a hold. One that a person released is not placed again.
+    /// One that went with a policy's cancelled repair does not count, since that says nothing of the GPU.
     pub was_held: bool,
     pub held_by_setting: bool,
     /// Someone who holds the host for some other reason, in gpuward or in its scheduler.

@@ -180,6 +180,19 @@ async fn holding_stays_within_its_cap_and_ends_when_the_fault_is_proved_over() {
 }
 
 #[tokio::test]
+async fn a_fault_whose_automatic_repair_is_cancelled_is_held_for_a_person() {
+    let site = Site::start().await;
+    automate(&site, json!({})).await;
+    put(&site, "holding", json!({"enabled": true})).await.ok();
+    let incident = strike(&site, &mut fleet(&site, 1, 1).await[0], 79).await;
+    decided(&site, &incident, "allows reboot").await;
+    cancel(&site, &repairs(&site).await[0]).await;
+    decision_where(&site, &incident, "held", |decision| decision.held).await;
+    let [hold] = holds(&site).await.try_into().unwrap();
+    assert_eq!(hold.owner, "policy:holding");
+}
+
+#[tokio::test]
 async fn the_holding_option_yields_to_an_administrators_choice() {
     let mut installation = Installation::start(&["--holding"]).await;
     assert_eq!(overview(&installation.api).await.holding, Some(true));
