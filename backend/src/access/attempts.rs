@@ -1,6 +1,6 @@
 //! The limit on failed sign-ins. It lives in the database, so it holds across servers and restarts.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
 use axum::http::HeaderMap;
 use chrono::TimeDelta;
@@ -23,7 +23,7 @@ pub struct Attempt {
 impl Attempt {
     /// Counts the attempt before the password is checked, so that parallel guesses cannot slip past.
     pub async fn begin(app: &App, name: &str, address: IpAddr) -> Result<Self> {
-        let name = subject_of(name);
+        let (name, address) = (subject_of(name), network_of(address));
         let limits = [(format!("{name} {address}"), 10), (address.to_string(), 50), (name, 200)];
         for (subject, limit) in &limits {
             count(app, subject, *limit, "failed sign-ins").await?;
@@ -44,7 +44,7 @@ impl Attempt {
 
 /// Each one costs requests to the identity provider, which a stranger must not be able to flood.
 pub async fn count_single_sign_on(app: &App, address: IpAddr) -> Result<()> {
-    count(app, &format!("oidc {address}"), 300, "sign-ins from this address").await
+    count(app, &format!("oidc {}", network_of(address)), 300, "sign-ins from this address").await
 }
 
 /// Lets someone who locked themselves out use their new password at once.
@@ -57,6 +57,14 @@ pub async fn forget(db: &mut PgConnection, name: &str) -> Result<()> {
 /// A hash, since people do type their password into the name field.
 fn subject_of(name: &str) -> String {
     hex::encode(secret::hash(&name.to_lowercase()))
+}
+
+/// Whoever has one IPv6 address usually has its whole /64.
+fn network_of(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+        address => address,
+    }
 }
 
 async fn count(app: &App, subject: &str, limit: i32, what: &str) -> Result<()> {
@@ -86,4 +94,16 @@ pub fn client_address(app: &App, peer: SocketAddr, headers: &HeaderMap) -> IpAdd
     let last = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()).unwrap_or_default().trim();
     // Some proxies add the port.
     last.parse().unwrap_or_else(|_| last.parse().unwrap_or(peer).ip())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv6_network_counts_as_one_address_and_a_mapped_one_as_itself() {
+        let networks = ["2001:db8:0:1:a:b:c:d", "::ffff:192.0.2.7", "192.0.2.8"]
+            .map(|address| network_of(address.parse().unwrap()).to_string());
+        assert_eq!(networks, ["2001:db8:0:1::", "192.0.2.7", "192.0.2.8"]);
+    }
 }
