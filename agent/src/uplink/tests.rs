@@ -67,7 +67,7 @@ async fn a_connection_that_only_fails_is_left_for_a_new_one() {
     tokio::time::pause();
     tokio::time::advance(connections::PATIENCE).await;
     tokio::time::resume();
-    report(&client).await;
+    assert_eq!(report(&client).await, second);
     assert_eq!(report(&client).await, second, "it waits twice as long before the next");
 }
 

@@ -16,7 +16,7 @@ use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::hosts;
-use crate::http::{Body, Paging, Path, Query, Routes};
+use crate::http::{Body, HOST_LIST_BYTES, Paging, Path, Query, Routes};
 use crate::sql::{Conditions, Select};
 use crate::text::count;
 use crate::work::{About, Work};
@@ -85,7 +85,7 @@ async fn list_maintenance_windows(
 async fn plan_maintenance_window(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
-    Body(new): Body<NewMaintenanceWindow>,
+    Body(new): Body<NewMaintenanceWindow, HOST_LIST_BYTES>,
 ) -> Result<(StatusCode, Json<MaintenanceWindow>)> {
     let mut work = Work::begin(&app, &caller).await?;
     let starts_at = new.starts_at.map_or(work.now, |start| start.max(work.now));

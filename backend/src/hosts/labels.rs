@@ -13,12 +13,9 @@ use utoipa_axum::routes;
 use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::http::{Body, Routes};
+use crate::http::{Body, HOST_LIST_BYTES, Routes};
 use crate::text::check_label;
 use crate::work::Work;
-
-/// Room for the name of every host of a large fleet.
-const BODY_BYTES: usize = 2 << 20;
 
 pub fn routes(routes: &mut Routes) {
     // Labels decide which policies and limits apply, so they take the same role.
@@ -31,7 +28,7 @@ pub fn routes(routes: &mut Routes) {
 async fn change_labels(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
-    Body(change): Body<LabelChange, BODY_BYTES>,
+    Body(change): Body<LabelChange, HOST_LIST_BYTES>,
 ) -> Result<Json<Relabelled>> {
     check(&change)?;
     let mut work = Work::begin(&app, &caller).await?;

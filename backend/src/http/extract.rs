@@ -18,6 +18,8 @@ use super::{Lease, Visit};
 use crate::error::{Error, Result};
 
 const ORDINARY_BODY_BYTES: usize = 64 << 10;
+/// Room for the name of every host of a large fleet.
+pub const HOST_LIST_BYTES: usize = 2 << 20;
 const BODY_DEADLINE: Duration = Duration::from_secs(30);
 /// How many times its length a backlog of samples counts for, once it is parsed.
 const USUAL_GROWTH: usize = 12;

@@ -23,7 +23,7 @@ use gpuward_protocol::api::ProblemCode;
 pub use allowance::Visit;
 pub use assets::accepts;
 pub use budget::Lease;
-pub use extract::{Body, Path, Query, chunks, extension, read_json};
+pub use extract::{Body, HOST_LIST_BYTES, Path, Query, chunks, extension, read_json};
 pub use paging::Paging;
 pub use routes::Routes;
 

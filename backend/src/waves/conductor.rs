@@ -55,10 +55,11 @@ async fn conduct(app: &App, id: i64) -> Result<()> {
     };
     work.commit().await?;
     // A transaction for each: locking a second host under the lock of the limits could deadlock.
+    let mut outcome = Ok(());
     for position in due {
-        turn::take(app, id, position).await?;
+        outcome = turn::take(app, id, position).await.and(outcome);
     }
-    Ok(())
+    outcome
 }
 
 /// Ends the turns whose repairs have ended, and stops the rollout if one of them failed.

@@ -17,7 +17,7 @@ use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::hosts::HostRecord;
-use crate::http::{Body, Paging, Path, Query, Routes};
+use crate::http::{Body, HOST_LIST_BYTES, Paging, Path, Query, Routes};
 use crate::repairs;
 use crate::sql::{Conditions, Select};
 use crate::work::Work;
@@ -50,7 +50,7 @@ pub fn routes(routes: &mut Routes) {
 async fn preview_rollout(
     State(app): State<App>,
     paging: Paging,
-    Body(new): Body<NewRollout>,
+    Body(new): Body<NewRollout, HOST_LIST_BYTES>,
 ) -> Result<Json<RolloutPreview>> {
     let mut db = app.readers.acquire().await?;
     let plan = Plan::new(&mut db, &new).await?;
@@ -74,7 +74,7 @@ async fn preview_rollout(
 async fn start_rollout(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
-    Body(new): Body<NewRollout>,
+    Body(new): Body<NewRollout, HOST_LIST_BYTES>,
 ) -> Result<(StatusCode, Json<Rollout>)> {
     let mut work = Work::begin(&app, &caller).await?;
     let plan = Plan::new(work.db(), &new).await?;

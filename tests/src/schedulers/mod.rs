@@ -106,7 +106,7 @@ async fn options_that_cannot_work_stop_the_server_with_their_fix() {
         }
     };
     assert!(refusal(&["--kube-act"]).await.contains("give --kubeconfig or --in-cluster"));
-    assert!(refusal(&["--slurm-reboot"]).await.contains("required arguments"));
+    assert!(refusal(&["--slurm-reboot"]).await.contains("needs --slurm"));
     slurm.remove("squeue");
     assert!(refusal(&slurm.flags()).await.contains("there is no squeue in"));
 }

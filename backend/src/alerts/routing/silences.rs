@@ -15,7 +15,7 @@ use utoipa_axum::routes;
 use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
-use crate::http::{Body, Paging, Path, Query, Routes};
+use crate::http::{Body, HOST_LIST_BYTES, Paging, Path, Query, Routes};
 use crate::sql::{Conditions, Select};
 use crate::work::{About, Work};
 use crate::{hosts, incidents};
@@ -142,7 +142,7 @@ async fn list_silences(
 async fn create_silence(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
-    Body(new): Body<NewSilence>,
+    Body(new): Body<NewSilence, HOST_LIST_BYTES>,
 ) -> Result<(StatusCode, Json<Silence>)> {
     let reason = incidents::prose("a reason", &new.reason, REASON_CHARS)?;
     let mut work = Work::begin(&app, &caller).await?;

@@ -15,13 +15,10 @@ use crate::access::{Access, Caller};
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::hosts;
-use crate::http::{Body, Paging, Path, Query, Routes};
+use crate::http::{Body, HOST_LIST_BYTES, Paging, Path, Query, Routes};
 use crate::sql::{Conditions, Select};
 use crate::text::{check_name, count};
 use crate::work::{About, Work};
-
-/// Room for the names of a whole fleet.
-const REQUEST_BYTES: usize = 1 << 20;
 
 const SELECT: &str = "
     SELECT acceptances.*, tally.*,
@@ -63,7 +60,7 @@ pub async fn find(db: impl PgExecutor<'_>, id: i64) -> Result<Acceptance> {
 async fn start_acceptance(
     State(app): State<App>,
     Extension(Caller(caller)): Extension<Caller>,
-    Body(request): Body<NewAcceptance, REQUEST_BYTES>,
+    Body(request): Body<NewAcceptance, HOST_LIST_BYTES>,
 ) -> Result<(StatusCode, Json<Acceptance>)> {
     request.name.iter().try_for_each(|name| check_name("name", name))?;
     let seconds = request.test_seconds.unwrap_or(Deep::DEFAULT_SECONDS);

@@ -30,7 +30,7 @@ pub struct SlurmOptions {
     slurm_timeout: Duration,
 
     /// Reboot Slurm's nodes with `scontrol reboot` instead of through their agents
-    #[arg(long, env = "GPUWARD_SLURM_REBOOT", value_parser = BoolishValueParser::new(), requires = "slurm")]
+    #[arg(long, env = "GPUWARD_SLURM_REBOOT", value_parser = BoolishValueParser::new())]
     pub(super) slurm_reboot: bool,
 }
 

@@ -31,6 +31,7 @@ impl Slurm {
     /// The controller is not contacted yet, so it need not be up.
     pub fn configured(options: &SlurmOptions) -> anyhow::Result<Option<Self>> {
         if !options.slurm {
+            anyhow::ensure!(!options.slurm_reboot, "--slurm-reboot needs --slurm");
             return Ok(None);
         }
         Ok(Some(Self {
