@@ -20,7 +20,7 @@ fn install_hooks(folder: &Path, host: &Host) -> String {
     variables.extend([
         ("GPUWARD_AGENT", command("gpuward-agent").get_program().into()),
         ("GPUWARD_STATE_DIR", folder.join("state").into()),
-        ("GPUWARD_TIMEOUT", "50s".into()),
+        ("GPUWARD_EPILOG_TIMEOUT", "50s".into()),
         ("GPUWARD_SLURM_BIN", format!("{slurm}/bin").into()),
         ("SLURM_CONF", folder.join("slurm.conf").into()),
     ]);

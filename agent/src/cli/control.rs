@@ -29,7 +29,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(7 * 24 * 3600);
 #[derive(Debug, clap::Args)]
 pub struct PauseOptions {
     /// How long to pause, such as 90s, 30m or 2h
-    #[arg(long = "for", env = "GPUWARD_FOR", value_name = "DURATION", value_parser = parse_pause)]
+    #[arg(long = "for", env = "GPUWARD_PAUSE_FOR", value_name = "DURATION", value_parser = parse_pause)]
     duration: Duration,
 
     #[command(flatten)]

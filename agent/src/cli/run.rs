@@ -77,7 +77,7 @@ pub struct Options {
     metrics_listen: Listen,
 
     /// Do not read the profiling metrics of Hopper and later cards, such as tensor core activity
-    #[arg(long, env = "GPUWARD_NO_PROFILING", value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long, env = "GPUWARD_NO_PROFILING", value_parser = clap::builder::BoolishValueParser::new())]
     no_profiling: bool,
 
     #[command(flatten, next_help_heading = "Paths")]

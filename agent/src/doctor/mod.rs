@@ -33,7 +33,7 @@ pub struct Options {
     json: bool,
 
     /// The longest to wait in all. A call that hangs is given up after a third of it
-    #[arg(long, env = "GPUWARD_TIMEOUT", default_value = "45s", value_parser = parse_timeout)]
+    #[arg(long, env = "GPUWARD_DOCTOR_TIMEOUT", default_value = "45s", value_parser = parse_timeout)]
     timeout: Duration,
 
     #[command(flatten)]

@@ -30,7 +30,7 @@ const RESERVE: Duration = Duration::from_millis(100);
 )]
 pub struct Options {
     /// The longest to take, whatever hangs
-    #[arg(long, env = "GPUWARD_TIMEOUT", default_value = "1900ms", value_parser = parse_timeout)]
+    #[arg(long, env = "GPUWARD_EPILOG_TIMEOUT", default_value = "1900ms", value_parser = parse_timeout)]
     timeout: Duration,
 
     /// The state folder of this host's agent, which is asked what hangs if it is running

@@ -34,7 +34,9 @@ use crate::clock::Clock;
 use crate::kernel_log::{self, Cursor, KernelLog};
 use crate::procfs::Procfs;
 use crate::survey::Surveyor;
-use crate::system::{Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System};
+use crate::system::{
+    Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System, Unsearched,
+};
 
 /// Reading /proc can wait on a process that is stuck in the driver.
 const PROC_DEADLINE: Duration = Duration::from_secs(20);
@@ -134,13 +136,12 @@ impl System for Linux {
         kernel_log::open(&self.roots.kernel_log_path(), cursor, self.clock.clone())
     }
 
-    async fn holders(&self, device: Device) -> Vec<Holder> {
+    async fn holders(&self, device: Device) -> Result<Vec<Holder>, Unsearched> {
         let roots = self.roots.clone();
-        // The kernel itself refuses to unload a module or reset a GPU that is held.
         search_proc(move || holders::find(&roots, device)).await
     }
 
-    async fn daemons(&self) -> Vec<Daemon> {
+    async fn daemons(&self) -> Result<Vec<Daemon>, Unsearched> {
         let procfs = Procfs::new(&self.roots.proc_root);
         search_proc(move || daemons::find(&procfs)).await
     }
@@ -161,7 +162,7 @@ impl System for Linux {
         self.surveyor.survey().await
     }
 
-    async fn allocated_gpus(&self) -> BTreeSet<String> {
+    async fn allocated_gpus(&self) -> Result<BTreeSet<String>, Unsearched> {
         let proc_root = self.roots.proc_root.clone();
         search_proc(move || allocations::find(&proc_root)).await
     }
@@ -175,10 +176,11 @@ impl System for Linux {
     }
 }
 
-/// A search that does not finish in time finds nothing.
-async fn search_proc<T: Default + Send + 'static>(search: impl FnOnce() -> T + Send + 'static) -> T {
+async fn search_proc<T: Send + 'static>(
+    search: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Unsearched> {
     let search = tokio::task::spawn_blocking(search);
-    tokio::time::timeout(PROC_DEADLINE, search).await.ok().and_then(Result::ok).unwrap_or_default()
+    tokio::time::timeout(PROC_DEADLINE, search).await.ok().and_then(Result::ok).ok_or(Unsearched)
 }
 
 pub(crate) fn read_trimmed(path: &Path) -> Option<String> {

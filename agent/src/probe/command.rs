@@ -48,7 +48,7 @@ pub struct Options {
     plant: Vec<Plant>,
 
     /// How long to wait for each probe, on top of its duration. `deep` may be silent for this long
-    #[arg(long, env = "GPUWARD_TIMEOUT", default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "GPUWARD_PROBE_TIMEOUT", default_value = "60s", value_parser = humantime::parse_duration)]
     timeout: Duration,
 
     /// Where the host's /proc is mounted

@@ -20,7 +20,7 @@ pub struct Options {
     pid: u32,
 
     /// How long to follow it, unless it ends sooner
-    #[arg(long = "for", env = "GPUWARD_FOR", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", env = "GPUWARD_STALLS_FOR", value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
     duration: Duration,
 
     /// Print the verdict and the measurements as JSON

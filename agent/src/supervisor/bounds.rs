@@ -50,6 +50,7 @@ fn shorten_lists(status: &mut Status, most: usize) {
     survey.containers.iter_mut().for_each(|containers| containers.truncate(most));
     for daemon in survey.mps.iter_mut().flatten() {
         daemon.waiting.truncate(most);
+        daemon.servers.truncate(most);
         daemon.servers.iter_mut().for_each(|server| server.clients.truncate(most));
     }
 }

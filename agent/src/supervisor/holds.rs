@@ -111,7 +111,7 @@ fn is_ahead(end: Option<Instant>) -> bool {
 impl Holds {
     pub fn recover(state: &StateDir, now: Stamp) -> Self {
         let [paused_until, aside_until] = [PAUSE_FILE, WINDOW_FILE].map(|file| {
-            let saved: Option<SavedPause> = state.load(file).unwrap_or_default();
+            let saved: Option<SavedPause> = state.load_or_ignore(file);
             let saved = saved.filter(|saved| saved.boot == now.boot)?;
             Instant::now().checked_add(saved.until.since(now.boottime))
         });

@@ -156,6 +156,8 @@ impl<'a> Watcher<'a> {
         let Some(chunk) = self.waiting.take() else { return };
         let agent = self.agent;
         self.lose(Lost::KernelLines, chunk.missed, "the kernel overwrote them before they were read");
+        // NVML may never announce anything, and a log can name any number of Xids.
+        self.logged.retain(|_, at| at.elapsed() < ECHO);
         let mut admitted = Vec::new();
         let (boot, mut last_xids) = (agent.clock.now().boot, Vec::new());
         for mut entry in chunk.entries {

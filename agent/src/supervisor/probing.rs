@@ -56,10 +56,10 @@ pub(super) async fn run(agent: &Agent) -> Infallible {
     }
 }
 
-/// Whether a scheduler has given the probe's GPU to a job, which may open it at any moment.
+/// Whether a scheduler may have given the probe's GPU to a job, which may open it at any moment.
 async fn is_allocated(agent: &Agent, request: ProbeRequest) -> bool {
     let Some(card) = request.pci.and_then(|pci| agent.view().card(pci).cloned()) else { return false };
-    let allocated = agent.system.allocated_gpus().await;
+    let Ok(allocated) = agent.system.allocated_gpus().await else { return true };
     allocated.contains(&card.index.to_string()) || card.uuid.is_some_and(|uuid| allocated.contains(&uuid))
 }
 

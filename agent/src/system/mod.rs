@@ -26,10 +26,10 @@ pub trait System: Send + Sync + 'static {
     fn kernel_log(&self, cursor: Option<Cursor>) -> Box<dyn KernelLog>;
 
     /// The other processes that have a device open, as far as this user can see.
-    async fn holders(&self, device: Device) -> Vec<Holder>;
+    async fn holders(&self, device: Device) -> Result<Vec<Holder>, Unsearched>;
 
     /// The processes of the known daemons, whether or not they hold a device.
-    async fn daemons(&self) -> Vec<Daemon>;
+    async fn daemons(&self) -> Result<Vec<Daemon>, Unsearched>;
 
     /// The driver's modules that are loaded.
     fn modules(&self) -> Vec<Module>;
@@ -41,8 +41,8 @@ pub trait System: Send + Sync + 'static {
     async fn survey(&self) -> Survey;
 
     /// The numbers and UUIDs of the GPUs that a scheduler has given to jobs, where that can be seen.
-    async fn allocated_gpus(&self) -> BTreeSet<String> {
-        BTreeSet::new()
+    async fn allocated_gpus(&self) -> Result<BTreeSet<String>, Unsearched> {
+        Ok(BTreeSet::new())
     }
 
     /// Runs a step of a repair to its end or its deadline.
@@ -53,6 +53,11 @@ pub trait System: Send + Sync + 'static {
         false
     }
 }
+
+/// A search of the host's processes has no answer, which is not the same as finding nobody.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("a search of /proc did not finish")]
+pub struct Unsearched;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Release {

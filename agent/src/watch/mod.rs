@@ -46,7 +46,7 @@ pub struct Options {
     command: Vec<OsString>,
 
     /// How long to look at the host after a failure
-    #[arg(long, env = "GPUWARD_TIMEOUT", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, env = "GPUWARD_WATCH_TIMEOUT", default_value = "30s", value_parser = humantime::parse_duration)]
     timeout: Duration,
 
     #[command(flatten, next_help_heading = "Paths")]

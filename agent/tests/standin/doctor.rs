@@ -153,7 +153,7 @@ async fn the_kernel_log_names_the_fault_behind_a_lost_gpu() {
 async fn a_hang_in_nvml_or_cuda_is_given_up_and_its_process_ended() {
     let case = async |function, layer| {
         let machine = failing(function, Fault::Hang);
-        fails(&machine, &[("GPUWARD_TIMEOUT", "24s")], layer, "driver-hang").await;
+        fails(&machine, &[("GPUWARD_DOCTOR_TIMEOUT", "24s")], layer, "driver-hang").await;
         wait_for_end(machine.host.callers(function)[0]).await;
     };
     tokio::join!(

@@ -11,8 +11,8 @@ use crate::machine::{AGENT, Machine, patiently};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/slurm/gpuward-epilog");
 /// Only a hang waits for the deadline, and a busy machine must not pass for one.
-const PATIENT: (&str, &str) = ("GPUWARD_TIMEOUT", "100s");
-const BRIEF: (&str, &str) = ("GPUWARD_TIMEOUT", "6s");
+const PATIENT: (&str, &str) = ("GPUWARD_EPILOG_TIMEOUT", "100s");
+const BRIEF: (&str, &str) = ("GPUWARD_EPILOG_TIMEOUT", "6s");
 
 /// Whether Slurm would drain the node, and what was said.
 async fn epilog(machine: &Machine, gpus: &str, variables: &[(&str, &str)]) -> (bool, String) {
@@ -76,7 +76,7 @@ async fn a_check_that_cannot_run_drains_nothing() {
     for variable in [
         ("GPUWARD_AGENT", "/no/such/agent"),
         ("GPUWARD_AGENT", "/bin/cat"),
-        ("GPUWARD_TIMEOUT", "soon"),
+        ("GPUWARD_EPILOG_TIMEOUT", "soon"),
         ("SLURM_JOB_GPUS", "0;x"),
     ] {
         let (drains, said) = epilog(&machine, "0", &[variable]).await;
@@ -89,7 +89,7 @@ async fn a_check_that_cannot_run_drains_nothing() {
     }
     machine.change(|host| host.fail("nvmlInit_v2", Fault::Hang));
     assert!(
-        !epilog(&machine, "0", &[("GPUWARD_TIMEOUT", "500ms")]).await.0,
+        !epilog(&machine, "0", &[("GPUWARD_EPILOG_TIMEOUT", "500ms")]).await.0,
         "it may only be waking its cards"
     );
 }
@@ -118,5 +118,5 @@ async fn a_whole_driver_hangs_only_if_the_running_agent_has_found_it_so() {
     let mut agent = Agent::start(&machine).await;
     assert!(!epilog(&machine, "0", &[BRIEF, ("GPUWARD_STATE_DIR", "/no/such/agent")]).await.0);
     agent.until("the hang", |heard| heard.status.driver.state == DriverState::Hung).await;
-    assert!(epilog(&machine, "0", &[("GPUWARD_TIMEOUT", "3s")]).await.0);
+    assert!(epilog(&machine, "0", &[("GPUWARD_EPILOG_TIMEOUT", "3s")]).await.0);
 }

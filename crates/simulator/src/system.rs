@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use gpuward_agent::kernel_log::{Chunk, Cursor, Entry, KernelLog};
 use gpuward_agent::system::{
-    Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System,
+    Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System, Unsearched,
 };
 use gpuward_protocol::agent::{KernelLine, LineOrigin, Survey};
 use tokio::time::{sleep, timeout};
@@ -44,12 +44,12 @@ impl System for SimulatedLinux {
         Box::new(Log { machine: self.0.clone(), next, opened: false })
     }
 
-    async fn holders(&self, device: Device) -> Vec<Holder> {
-        daemons::holders(&self.0.build, &self.0.state(), device, self.0.wall())
+    async fn holders(&self, device: Device) -> Result<Vec<Holder>, Unsearched> {
+        Ok(daemons::holders(&self.0.build, &self.0.state(), device, self.0.wall()))
     }
 
-    async fn daemons(&self) -> Vec<Daemon> {
-        daemons::running(&self.0.build, &self.0.state(), self.0.wall())
+    async fn daemons(&self) -> Result<Vec<Daemon>, Unsearched> {
+        Ok(daemons::running(&self.0.build, &self.0.state(), self.0.wall()))
     }
 
     fn modules(&self) -> Vec<Module> {

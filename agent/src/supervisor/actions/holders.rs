@@ -38,10 +38,10 @@ pub(super) async fn clear(work: &mut Work<'_>, device: Device, cards: &[Card]) -
 
 async fn move_aside(work: &mut Work<'_>, device: Device, cards: &[Card]) -> Result<(), Halt> {
     work.stop_sampler().await?;
-    census(work, device).await.check(device)?;
+    census(work, device).await?.check(device)?;
     set_settings_aside(work, cards).await?;
     for _ in 0..ROUNDS {
-        let census = census(work, device).await;
+        let census = census(work, device).await?;
         census.check(device)?;
         if census.is_empty() {
             return Ok(());
@@ -51,11 +51,11 @@ async fn move_aside(work: &mut Work<'_>, device: Device, cards: &[Card]) -> Resu
         }
         stop(work, &census.daemons).await?;
     }
-    let census = census(work, device).await;
+    let census = census(work, device).await?;
     if census.is_empty() {
         return Ok(());
     }
-    let holders = name(work.agent.system.holders(device).await).unwrap_or_default();
+    let holders = name(work.agent.system.holders(device).await?).unwrap_or_default();
     Err(Halt::Failed(format!("{} is still held by {holders}.", subject(device))))
 }
 
@@ -97,9 +97,9 @@ async fn stop(work: &mut Work<'_>, daemons: &[Daemon]) -> Result<(), Halt> {
     Ok(())
 }
 
-async fn census(work: &Work<'_>, device: Device) -> Census {
+async fn census(work: &Work<'_>, device: Device) -> Result<Census, Halt> {
     let system = &work.agent.system;
-    let (holders, daemons) = (system.holders(device).await, system.daemons().await);
+    let (holders, daemons) = (system.holders(device).await?, system.daemons().await?);
     let daemon_of = |holder: &Holder| daemons.iter().find(|daemon| daemon.process.pid == holder.pid);
     let mut census = Census::default();
     if holders.iter().filter_map(daemon_of).any(|daemon| daemon.kind == DaemonKind::Mps) {
@@ -120,7 +120,7 @@ async fn census(work: &Work<'_>, device: Device) -> Census {
         }
     }
     census.daemons.sort_by_key(|daemon| daemon.kind);
-    census
+    Ok(census)
 }
 
 /// These serve the other GPUs too, and a reset of an Ampere card on an NVSwitch even needs Fabric Manager. The

@@ -61,7 +61,7 @@ impl Journal {
 
     /// Forgets the interrupted action if it had only prepared. It has no result, so the server offers it again.
     pub(super) fn forget_unbegun(&mut self, agent: &Agent) {
-        let preparing = agent.state.load::<Option<ActionId>>(PREPARING).ok().flatten().flatten();
+        let preparing = agent.state.load_or_ignore::<Option<ActionId>>(PREPARING).flatten();
         if let Some(id) = self.interrupted().filter(|&id| Some(id) == preparing) {
             self.seen.retain(|&seen| seen != id);
             self.unsettled = None;

@@ -231,10 +231,14 @@ async fn reboot(agent: &Agent, journal: &mut Journal, action: &Action) {
 
 async fn objection_to_reboot(agent: &Agent, action: &Action) -> Option<String> {
     let jobs = match action.command {
-        Command::Reboot { interrupt_jobs: true } => None,
+        Command::Reboot { interrupt_jobs: true } => Ok(None),
         _ => repairs::running_jobs(agent).await,
     };
-    jobs.map(|jobs| format!("A reboot would interrupt {jobs}.")).or_else(|| objection(agent, action))
+    match jobs {
+        Ok(None) => objection(agent, action),
+        Ok(Some(jobs)) => Some(format!("A reboot would interrupt {jobs}.")),
+        Err(cause) => Some(format!("A reboot might interrupt jobs: NVML does not list them, and {cause}.")),
+    }
 }
 
 async fn run_reboot_program(agent: &Agent, journal: &mut Journal, id: ActionId) {

@@ -45,7 +45,7 @@ pub(super) async fn stop(work: &mut Work<'_>, process: ProcessId) -> Outcome {
 
 /// Refuses where the end of `target` could cost MPS clients their work, and MPS cannot prevent it.
 async fn spare_clients(agent: &Agent, daemon: &MpsDaemon, target: &Holder) -> Result<(), Halt> {
-    let possible = mps::possible_clients(agent, daemon).await;
+    let possible = mps::possible_clients(agent, daemon).await?;
     if mps::runs_as(daemon, target.pid) && (mps::clients(daemon).next().is_some() || !possible.is_empty()) {
         return refuse(format!("The agent will not stop {target}, since MPS clients depend on it."));
     }
@@ -78,7 +78,7 @@ async fn leave_mps(work: &mut Work<'_>, daemons: &[MpsDaemon], target: &Holder) 
 
 /// /proc comes first, since it answers while NVML hangs.
 async fn uses_a_gpu(agent: &Agent, pid: u32) -> bool {
-    if agent.system.holders(Device::Any).await.iter().any(|holder| holder.pid == pid) {
+    if agent.system.holders(Device::Any).await.iter().flatten().any(|holder| holder.pid == pid) {
         return true;
     }
     verify::look_afresh(agent, &[]).await;

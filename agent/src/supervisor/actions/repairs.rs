@@ -9,7 +9,7 @@ use super::{holders, mps, verify};
 use crate::supervisor::agent::Agent;
 use crate::supervisor::view::View;
 use crate::supervisor::{surveying, usage};
-use crate::system::{Device, DeviceFile, Holder, Module, Step};
+use crate::system::{Device, DeviceFile, Holder, Module, Step, Unsearched};
 
 const NAMED_HOLDERS: usize = 8;
 
@@ -170,20 +170,20 @@ fn known_jobs(agent: &Agent) -> Option<String> {
 }
 
 /// The work that a reboot would end, in words, if there is any.
-pub(super) async fn running_jobs(agent: &Agent) -> Option<String> {
+pub(super) async fn running_jobs(agent: &Agent) -> Result<Option<String>, Unsearched> {
     verify::look_afresh(agent, &[]).await;
     if let Some(jobs) = known_jobs(agent) {
-        return Some(jobs);
+        return Ok(Some(jobs));
     }
     // Where NVML cannot say, /proc can: every CUDA process holds unified memory open.
     let slots = agent.view().status().slots;
     let is_there = |reach| matches!(reach, Reach::Answering | Reach::NotAsked | Reach::Hung | Reach::Failing);
     if slots.iter().any(|slot| is_there(slot.reach) && slot.processes.is_none()) {
-        let mut holders = agent.system.holders(Device::Uvm).await;
+        let mut holders = agent.system.holders(Device::Uvm).await?;
         holders.retain(|holder| usage::is_job(holder.name.as_deref()) && !agent.launcher.owns(holder.pid));
-        return name(holders);
+        return Ok(name(holders));
     }
-    None
+    Ok(None)
 }
 
 pub(super) fn name(holders: Vec<Holder>) -> Option<String> {

@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 use super::work::{Halt, Outcome, Work, failed, refuse};
 use super::{mps, process, repairs};
 use crate::supervisor::agent::Agent;
-use crate::system::{Daemon, DaemonKind, Keeper, Step};
+use crate::system::{Daemon, DaemonKind, Keeper, Step, Unsearched};
 
 /// Long enough for the kubelet's first few delays.
 const COMEBACK: Duration = Duration::from_secs(90);
@@ -22,10 +22,10 @@ pub(super) async fn restart(work: &mut Work<'_>, service: Service) -> Outcome {
         Service::DevicePlugin => (DaemonKind::DevicePlugin, "nvidia-device-plugin.service"),
     };
     let agent = work.agent;
-    let before = running(agent, kind).await;
+    let before = running(agent, kind).await?;
     if kind == DaemonKind::FabricManager
         && !before.is_empty()
-        && let Some(jobs) = repairs::running_jobs(agent).await
+        && let Some(jobs) = repairs::running_jobs(agent).await?
     {
         return refuse(format!("A restart of Fabric Manager could break {jobs}."));
     }
@@ -43,7 +43,7 @@ pub(super) async fn restart(work: &mut Work<'_>, service: Service) -> Outcome {
     restarted.map_err(failed(format!("The agent could not restart {kind}")))?;
     let is_back = |daemon: &Daemon| daemon.keeper != Keeper::Nobody && !before.contains(daemon);
     let comeback = async {
-        while !running(agent, kind).await.iter().any(is_back) {
+        while !running(agent, kind).await.iter().flatten().any(is_back) {
             sleep(GLANCE).await;
         }
     };
@@ -55,14 +55,15 @@ pub(super) async fn restart(work: &mut Work<'_>, service: Service) -> Outcome {
 
 /// Ends a daemon's processes in pods, for the kubelet to start again.
 pub(super) async fn end_in_pods(work: &mut Work<'_>, kind: DaemonKind) -> Result<(), String> {
-    for daemon in running(work.agent, kind).await.iter().filter(|daemon| daemon.keeper == Keeper::Pod) {
+    let daemons = running(work.agent, kind).await.map_err(|cause| cause.to_string())?;
+    for daemon in daemons.iter().filter(|daemon| daemon.keeper == Keeper::Pod) {
         process::end(work, daemon.process).await?;
     }
     Ok(())
 }
 
-async fn running(agent: &Agent, kind: DaemonKind) -> Vec<Daemon> {
-    let mut daemons = agent.system.daemons().await;
+async fn running(agent: &Agent, kind: DaemonKind) -> Result<Vec<Daemon>, Unsearched> {
+    let mut daemons = agent.system.daemons().await?;
     daemons.retain(|daemon| daemon.kind == kind);
-    daemons
+    Ok(daemons)
 }

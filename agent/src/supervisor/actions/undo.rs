@@ -64,7 +64,9 @@ impl Promises {
 
     /// What an earlier run of the agent still owes.
     pub fn left_over(agent: &Agent) -> anyhow::Result<Option<Self>> {
-        let saved: Option<Self> = agent.state.load(FILE)?;
+        let saved: Option<Self> = agent.state.load(FILE).inspect_err(|error| {
+            tracing::warn!("whatever the last repair stopped cannot be restored: {error:#}");
+        })?;
         Ok(saved.filter(|saved| saved.boot == agent.clock.now().boot && !saved.owed.is_empty()))
     }
 

@@ -9,13 +9,19 @@ use super::{Ending, Journal};
 use crate::supervisor::agent::Agent;
 use crate::supervisor::holds::Raised;
 use crate::supervisor::surveying;
-use crate::system::{MpsRequest, Step};
+use crate::system::{MpsRequest, Step, Unsearched};
 
 /// Why a repair did not reach its end, in whole sentences.
 #[derive(Debug)]
 pub(super) enum Halt {
     Refused(String),
     Failed(String),
+}
+
+impl From<Unsearched> for Halt {
+    fn from(cause: Unsearched) -> Self {
+        Self::Refused(format!("The agent cannot tell what is running: {cause}."))
+    }
 }
 
 /// What a repair did, in whole sentences.

@@ -19,7 +19,9 @@ use crate::kernel_log::{Chunk, Cursor, Entry, KernelLog};
 use crate::launcher::{Launcher, RunningSampler};
 use crate::probe::ProbeRequest;
 use crate::sampler::{Reading, SamplerMessage};
-use crate::system::{Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System};
+use crate::system::{
+    Daemon, Device, Holder, Module, PciDevice, Performed, Release, Running, Step, System, Unsearched,
+};
 use crate::testing::TestClock;
 
 const GLANCE: Duration = Duration::from_millis(20);
@@ -55,6 +57,8 @@ pub struct HostState {
     pub log_error: Option<String>,
     pub holders: Vec<Holder>,
     pub daemons: Vec<Daemon>,
+    /// No search of /proc finishes.
+    pub proc_hangs: bool,
     /// Each process, with the start of the name of the step that ends it.
     pub mortals: BTreeMap<u32, &'static str>,
     pub survey: Survey,
@@ -66,6 +70,10 @@ pub struct HostState {
 }
 
 impl HostState {
+    fn search<T: Clone>(&self, found: impl FnOnce(&Self) -> &T) -> Result<T, Unsearched> {
+        if self.proc_hangs { Err(Unsearched) } else { Ok(found(self).clone()) }
+    }
+
     pub fn reading(&mut self, pci: PciAddress) -> &mut Reading {
         self.readings.iter_mut().find(|reading| reading.pci == pci).unwrap()
     }
@@ -232,12 +240,12 @@ impl System for Host {
         Box::new(Log { host: self.clone(), next, open: false })
     }
 
-    async fn holders(&self, _device: Device) -> Vec<Holder> {
-        self.state().holders.clone()
+    async fn holders(&self, _device: Device) -> Result<Vec<Holder>, Unsearched> {
+        self.state().search(|state| &state.holders)
     }
 
-    async fn daemons(&self) -> Vec<Daemon> {
-        self.state().daemons.clone()
+    async fn daemons(&self) -> Result<Vec<Daemon>, Unsearched> {
+        self.state().search(|state| &state.daemons)
     }
 
     fn modules(&self) -> Vec<Module> {
@@ -258,8 +266,8 @@ impl System for Host {
         survey
     }
 
-    async fn allocated_gpus(&self) -> BTreeSet<String> {
-        self.state().allocated.clone()
+    async fn allocated_gpus(&self) -> Result<BTreeSet<String>, Unsearched> {
+        self.state().search(|state| &state.allocated)
     }
 
     async fn perform(&self, step: Step<'_>) -> Performed {

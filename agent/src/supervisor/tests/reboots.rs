@@ -13,6 +13,8 @@ async fn a_reboot_spares_jobs_unless_told_and_reports_first() {
     rig.host().stuck = true;
     rig.host().holders = holder("trainer");
     assert_refused(&rig, rig.action(REBOOT), "trainer (pid 77)").await;
+    rig.host().proc_hangs = true;
+    assert_refused(&rig, rig.action(REBOOT), "a search of /proc did not finish").await;
 
     rig.host().failing_step = Some("Reboot");
     let action = rig.action(Command::Reboot { interrupt_jobs: true });

@@ -10,7 +10,7 @@ use std::io::{self, ErrorKind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gpuward_protocol::agent::limits::{MPS_DAEMONS, NAME_BYTES};
+use gpuward_protocol::agent::limits::{MPS_DAEMONS, NAME_BYTES, SERVERS_PER_MPS_DAEMON};
 use gpuward_protocol::agent::{MpsDaemon, MpsServer};
 
 use self::control::Contact;
@@ -27,7 +27,6 @@ use crate::text::clip;
 
 /// The kernel cuts the daemon's name and the server's to the same 15 bytes.
 const SHORT_NAME: &str = "nvidia-cuda-mps";
-const SERVERS_PER_DAEMON: usize = 4;
 /// MPS itself serves at most 60 on a card.
 const CLIENTS: usize = 256;
 
@@ -96,7 +95,7 @@ impl Mps {
         if is_a_child || !has(&Launch::DAEMON) {
             return None;
         }
-        let children = family.iter().filter(|other| other.parent == pid).take(SERVERS_PER_DAEMON);
+        let children = family.iter().filter(|other| other.parent == pid).take(SERVERS_PER_MPS_DAEMON);
         let server = |child: &&Stat| MpsServer {
             pid: child.pid,
             user: self.procfs.user(child.pid),

@@ -94,6 +94,13 @@ async fn a_daemon_is_read_with_its_server_its_client_and_who_waits() {
 }
 
 #[tokio::test]
+async fn a_daemon_has_as_many_servers_as_a_report_can_hold() {
+    let host = with_daemon();
+    (900..920).for_each(|pid| host.process(pid, 639, "nvidia-cuda-mps"));
+    assert_eq!(daemon(&host).await.servers.len(), 16);
+}
+
+#[tokio::test]
 async fn nobody_waits_on_a_daemon_whose_only_connection_is_its_servers() {
     let host = with_daemon();
     host.remove("proc/639/fd/3");

@@ -86,7 +86,7 @@ async fn memory_is_measured_on_an_empty_gpu_and_never_on_one_in_use() {
 #[tokio::test]
 async fn a_driver_that_hangs_does_not_hang_the_explanation() {
     let machine = Machine::new(1, |host| host.fail("nvmlInit_v2", Fault::Hang));
-    let told = explanation(failing(&machine, "CUDA error 999").env("GPUWARD_TIMEOUT", "2s")).await;
+    let told = explanation(failing(&machine, "CUDA error 999").env("GPUWARD_WATCH_TIMEOUT", "2s")).await;
     assert_says(&told, &["NVML's state is hung", "could not be tried in a fresh process"]);
 }
 

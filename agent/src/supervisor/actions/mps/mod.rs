@@ -5,6 +5,7 @@ mod limits;
 
 use std::time::Duration;
 
+use gpuward_protocol::agent::limits::SERVERS_PER_MPS_DAEMON;
 use gpuward_protocol::agent::{MpsDaemon, Process};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
@@ -43,18 +44,23 @@ pub(super) fn clients(daemon: &MpsDaemon) -> impl Iterator<Item = (u32, &Process
 }
 
 /// Where the host's daemon does not name its clients, any CUDA process might be one.
-pub(super) async fn possible_clients(agent: &Agent, daemon: &MpsDaemon) -> Vec<Holder> {
-    if !daemon.owned_by_host || daemon.answering == Some(true) || daemon.servers.is_empty() {
-        return Vec::new();
+pub(super) async fn possible_clients(agent: &Agent, daemon: &MpsDaemon) -> Result<Vec<Holder>, Halt> {
+    if !daemon.owned_by_host || names_every_client(daemon) || daemon.servers.is_empty() {
+        return Ok(Vec::new());
     }
-    let mut holders = agent.system.holders(Device::Uvm).await;
+    let mut holders = agent.system.holders(Device::Uvm).await?;
     holders.retain(|holder| !runs_as(daemon, holder.pid) && usage::is_job(holder.name.as_deref()));
-    holders
+    Ok(holders)
+}
+
+/// A full list of servers may have been cut short.
+fn names_every_client(daemon: &MpsDaemon) -> bool {
+    daemon.answering == Some(true) && daemon.servers.len() < SERVERS_PER_MPS_DAEMON
 }
 
 pub(super) fn is_idle_and_the_hosts(daemon: &MpsDaemon) -> bool {
     let is_idle = clients(daemon).next().is_none() && daemon.waiting.is_empty();
-    daemon.owned_by_host && daemon.answering == Some(true) && is_idle
+    daemon.owned_by_host && names_every_client(daemon) && is_idle
 }
 
 pub(super) async fn restart(work: &mut Work<'_>) -> Outcome {
@@ -95,7 +101,7 @@ async fn hosts_daemon(agent: &Agent) -> Result<Option<MpsDaemon>, Halt> {
 async fn spare_clients(agent: &Agent, daemon: &MpsDaemon) -> Result<(), Halt> {
     let known = clients(daemon).map(|(_, client)| client).chain(&daemon.waiting);
     let mut hit: Vec<_> = known.map(|client| Holder { pid: client.pid, name: client.name.clone() }).collect();
-    hit.extend(possible_clients(agent, daemon).await);
+    hit.extend(possible_clients(agent, daemon).await?);
     name(hit).map_or(Ok(()), |hit| refuse(format!("A restart of the MPS daemon would interrupt {hit}.")))
 }
 
@@ -105,7 +111,7 @@ pub(super) async fn stand_down(
     daemon: &MpsDaemon,
     interrupt: bool,
 ) -> Result<Setup, Halt> {
-    let mut family = work.agent.system.daemons().await;
+    let mut family = work.agent.system.daemons().await?;
     family.retain(|member| runs_as(daemon, member.process.pid));
     let Some(Daemon { keeper, launch, .. }) = family.iter().find(|member| member.process.pid == daemon.pid)
     else {
