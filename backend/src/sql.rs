@@ -5,8 +5,9 @@ use sqlx::{Encode, Postgres, QueryBuilder, Type};
 /// Begins a transaction whose queries all see the same moment.
 pub const ONE_SNAPSHOT: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 
-/// The same, for a page's many reads by key. Planning is most of their cost, so their plans may be kept.
-pub const LOOKUPS: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = auto";
+/// The same, for a page's many reads by key. Planning is most of their cost, so their plans are kept.
+pub const LOOKUPS: &str =
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = force_generic_plan";
 
 pub type Select = QueryBuilder<Postgres>;
 

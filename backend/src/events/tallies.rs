@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use foldhash::fast::RandomState;
 use gpuward_protocol::api::{ErrorFacet, ErrorTally, EventKind};
 use gpuward_protocol::{Class, HostId, Timestamp};
 
@@ -37,7 +38,7 @@ pub struct Tallies {
     codes: Facet,
     drivers: Facet,
     models: Facet,
-    hosts: HashMap<HostId, i64>,
+    hosts: HashMap<HostId, i64, RandomState>,
 }
 
 /// By value and, for a code, by what it is a code of.
@@ -47,7 +48,7 @@ struct Facet(BTreeMap<(Option<String>, Option<EventKind>), Sum>);
 #[derive(Default)]
 struct Sum {
     errors: i64,
-    hosts: HashSet<HostId>,
+    hosts: HashSet<HostId, RandomState>,
     meaning: Option<String>,
 }
 
@@ -65,7 +66,7 @@ impl Tallies {
     /// By facet, and then the largest first.
     pub async fn largest(self, app: &App) -> Result<Vec<ErrorTally>> {
         let census = census::take(app).await?;
-        let mut known: HashMap<_, _> = (census.hosts().map(|host| host.profile))
+        let mut known: HashMap<_, _, RandomState> = (census.hosts().map(|host| host.profile))
             .filter(|host| self.hosts.contains_key(&host.id))
             .map(|host| (host.id, (host.name.as_str(), host.simulated)))
             .collect();
@@ -111,7 +112,7 @@ impl Facet {
 
 /// Each comes as its name, its errors and whether it is simulated. A retired one counts with any that took its name.
 fn largest_hosts<'a>(hosts: impl ExactSizeIterator<Item = (&'a str, i64, bool)>) -> Vec<ErrorTally> {
-    let mut by_name = HashMap::with_capacity(hosts.len());
+    let mut by_name = HashMap::with_capacity_and_hasher(hosts.len(), RandomState::default());
     for (name, errors, simulated) in hosts {
         let (sum, hosts, are_simulated) = by_name.entry(name).or_insert((0, 0, true));
         (*sum, *hosts, *are_simulated) = (*sum + errors, *hosts + 1, *are_simulated && simulated);

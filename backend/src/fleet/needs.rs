@@ -8,7 +8,7 @@ use gpuward_protocol::api::{Halt, Need, Needs, RunningRepair};
 use crate::app::App;
 use crate::error::Result;
 use crate::hosts::FRESH_FOR;
-use crate::sql::ONE_SNAPSHOT;
+use crate::sql::LOOKUPS;
 
 const INCIDENTS_SHOWN: i64 = 8;
 const REPAIRS_SHOWN: i64 = 5;
@@ -101,7 +101,7 @@ pub async fn get_needs(State(app): State<App>) -> Result<Json<Needs>> {
 
 async fn read(app: App) -> Result<Needs> {
     // One snapshot, so that an incident is either waiting or under repair.
-    let mut db = app.pool.begin_with(ONE_SNAPSHOT).await?;
+    let mut db = app.pool.begin_with(LOOKUPS).await?;
     let now = app.clock.now();
     let incidents =
         sqlx::query_as(INCIDENTS).bind(now).bind(REMEMBERED).bind(INCIDENTS_SHOWN).bind(now - FRESH_FOR);
