@@ -19,6 +19,10 @@ const DAY: TimeDelta = TimeDelta::days(1);
 /// Rollups for 31 days, chunks for the last week, and frames for this hour.
 pub async fn store_past(sql: &PgPool) -> Result<()> {
     say(format!("Storing the samples of {CHARTED} hosts"));
+    // An earlier run on the same data left a gap where it ended.
+    for statement in ["DELETE FROM frames", "TRUNCATE chunks", "TRUNCATE rollups"] {
+        sqlx::raw_sql(statement).execute(sql).await?;
+    }
     let now = Utc::now();
     let (today, this_hour) = (now.duration_trunc(DAY)?, now.duration_trunc(HOUR)?);
     let (mut host, template_day) = (Host::new(1, 1), today - DAY * 2);
@@ -36,9 +40,7 @@ pub async fn store_past(sql: &PgPool) -> Result<()> {
     copy(sql, "rollups", "true,", &of_day, [today - DAY * 31, today - DAY], DAY).await?;
     copy(sql, "rollups", "false,", &of_hour.encode(chunk.hour()), [today, this_hour - HOUR], HOUR).await?;
     copy(sql, "chunks", "", &chunk.encode(), [this_hour - DAY * 7, this_hour - HOUR], HOUR).await?;
-    let stored: Option<Timestamp> =
-        sqlx::query_scalar("SELECT max(last_at) FROM frames").fetch_one(sql).await?;
-    for frame in host.frames(stored.map_or(this_hour, |last| this_hour.max(last + REPORT_INTERVAL)), now) {
+    for frame in host.frames(this_hour, now) {
         store(sql, &frame).await?;
     }
     Ok(())
