@@ -117,7 +117,9 @@ bench() {
   esac
   provide_rust
   provide_postgres
-  cargo build --locked --release -p gpuward -p gpuward-agent -p gpuward-bench
+  build
+  # With the programs named too, it shares their compiled dependencies.
+  cargo build --locked --release -p gpuward -p gpuward-agent -p gpuward-bench --bin gpuward-bench
   cd "$caller"
   exec "${benchmark[@]}" "${@:2}"
 }
