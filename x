@@ -118,7 +118,7 @@ bench() {
   provide_rust
   provide_postgres
   build
-  # With the programs named too, it shares their compiled dependencies.
+  # With the programs named too, it shares most of their compiled dependencies.
   cargo build --locked --release -p gpuward -p gpuward-agent -p gpuward-bench --bin gpuward-bench
   cd "$caller"
   exec "${benchmark[@]}" "${@:2}"

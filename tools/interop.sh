@@ -96,8 +96,8 @@ postgres_folder() (
 )
 
 provide_two_postgres() {
-  { OLD_POSTGRES=$(postgres_folder 15) && NEW_POSTGRES=$(postgres_folder 18); } ||
-    fail "PostgreSQL 15 and 18 are both needed. Install micromamba, or postgresql-15 and postgresql-18" \
+  { OLD_POSTGRES=$(postgres_folder 14) && NEW_POSTGRES=$(postgres_folder 18); } ||
+    fail "PostgreSQL 14 and 18 are both needed. Install micromamba, or postgresql-14 and postgresql-18" \
       "(Debian, Ubuntu), then run this again."
   export OLD_POSTGRES NEW_POSTGRES
 }
