@@ -8,6 +8,8 @@ use sqlx::PgTransaction;
 
 use crate::support::{Api, ScriptedHost, Site, eventually, xid_line};
 
+const WAITING_FOR_A_ROW: &str = "pg_locks WHERE NOT granted AND locktype = 'transactionid'";
+
 const FALLEN: &str = "GPU has fallen off the bus.";
 
 async fn run(site: &Site, statement: &'static str) {
@@ -89,8 +91,7 @@ async fn a_host_that_floods_and_whose_rows_are_locked_holds_up_no_other() {
     }
     let flood = futures_util::future::join_all(reports.iter().map(|report| stuck.send(report)));
     let others = async {
-        let waiting = "pg_locks WHERE NOT granted AND locktype = 'transactionid'";
-        eventually("the flood waits", async || (site.count(waiting).await > 0).then_some(())).await;
+        eventually("the flood waits", async || (site.count(WAITING_FOR_A_ROW).await > 0).then_some(())).await;
         let report = routine(&mut other);
         other.send(&report).await.ok();
         other.log(xid_line(0, 79, FALLEN));
@@ -117,6 +118,8 @@ async fn a_fault_passes_a_full_queue_of_backlogs_and_a_host_that_was_turned_away
     let mut answers: FuturesUnordered<_> =
         backlogs.iter().map(|(agent, report)| agent.post(REPORT_PATH, report)).collect();
     assert_eq!(answers.next().await.unwrap().status, 503);
+    let both_turns_wait = async || (site.count(WAITING_FOR_A_ROW).await >= 2).then_some(());
+    eventually("the lane is blocked", both_turns_wait).await;
 
     let report = backlog(&mut late);
     let refusal = late.send(&report).await;
